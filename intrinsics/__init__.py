@@ -1,0 +1,1 @@
+"""What the hardware does: the instruction table and the PTX primitives."""

@@ -1,0 +1,228 @@
+"""Primitives that move data. A shared-memory address is a uint32 in the shared window."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .archs import Arch
+from .dtypes import DType
+from .ptx import Operand, Primitive
+
+
+class Sm80Primitive(Primitive):
+    def runs_on(self, arch: Arch) -> bool:
+        return arch.has_cp_async
+
+
+class Sm90Primitive(Primitive):
+    def runs_on(self, arch: Arch) -> bool:
+        return arch.has_tma
+
+
+@dataclass(frozen=True)
+class SharedAddress(Primitive):
+    """The shared-window address of a generic pointer."""
+
+    name = "shared_address"
+    operands = (Operand("address", "uint32", "result"), Operand("pointer", "pointer"))
+    asm = "{ .reg .u64 wide; cvta.to.shared.u64 wide, $pointer; cvt.u32.u64 $address, wide; }"
+    touches_memory = False
+
+
+@dataclass(frozen=True)
+class PackPair(Sm80Primitive):
+    """Two floats, rounded to nearest even, as one register of two 16-bit floats."""
+
+    dtype: DType
+    operands = (
+        Operand("pair", "uint32", "result"),
+        Operand("low", "float32"),
+        Operand("high", "float32"),
+    )
+    touches_memory = False
+
+    @property
+    def name(self) -> str:
+        return f"pack_{self.dtype.ptx}x2"
+
+    @property
+    def asm(self) -> str:
+        return f"cvt.rn.{self.dtype.ptx}x2.f32 $pair, $high, $low;"
+
+
+@dataclass(frozen=True)
+class _Matrices(Primitive):
+    """`count` 8 x 8 matrices of 16-bit items; lane 8 * i + r gives the address of row r of the ith."""
+
+    count: int
+    transposed: bool = False
+
+    def _name(self, opcode: str) -> str:
+        return f"{opcode}_x{self.count}{'_trans' * self.transposed}"
+
+    def _opcode(self, opcode: str) -> str:
+        return f"{opcode}.sync.aligned.m8n8.x{self.count}{'.trans' * self.transposed}.shared.b16"
+
+
+@dataclass(frozen=True)
+class LoadMatrix(_Matrices):
+    @property
+    def name(self) -> str:
+        return self._name("ldmatrix")
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return Operand("r", "uint32", "out", self.count), Operand("address", "uint32")
+
+    @property
+    def asm(self) -> str:
+        return f"{self._opcode('ldmatrix')} $r, [$address];"
+
+
+@dataclass(frozen=True)
+class StoreMatrix(_Matrices, Sm90Primitive):
+    @property
+    def name(self) -> str:
+        return self._name("stmatrix")
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return Operand("address", "uint32"), Operand("r", "uint32", "in", self.count)
+
+    @property
+    def asm(self) -> str:
+        return f"{self._opcode('stmatrix')} [$address], $r;"
+
+
+@dataclass(frozen=True)
+class CopyAsync(Sm80Primitive):
+    """Copy `size` bytes to shared memory: the first `valid` from `source`, then zeros."""
+
+    size: int = 16
+    operands = (
+        Operand("address", "uint32"),
+        Operand("source", "pointer"),
+        Operand("valid", "uint32"),
+    )
+
+    @property
+    def name(self) -> str:
+        return f"cp_async_{self.size}"
+
+    @property
+    def asm(self) -> str:
+        cache = "cg" if self.size == 16 else "ca"  # only a 16-byte copy may skip L1
+        return (
+            f"cp.async.{cache}.shared.global.L2::128B [$address], [$source], {self.size}, $valid;"
+        )
+
+
+@dataclass(frozen=True)
+class CopyAsyncCommit(Sm80Primitive):
+    name = "cp_async_commit"
+    asm = "cp.async.commit_group;"
+
+
+@dataclass(frozen=True)
+class CopyAsyncWait(Sm80Primitive):
+    """Wait until at most `pending` of this thread's groups of copies are unfinished."""
+
+    pending: int
+
+    @property
+    def name(self) -> str:
+        return f"cp_async_wait_{self.pending}"
+
+    @property
+    def asm(self) -> str:
+        return f"cp.async.wait_group {self.pending};"
+
+
+@dataclass(frozen=True)
+class TmaPrefetch(Sm90Primitive):
+    """Start fetching a tensor map, so that the first copy doesn't wait for it."""
+
+    name = "tma_prefetch"
+    operands = (Operand("map", "pointer"),)
+    asm = "prefetch.tensormap [$map];"
+
+
+@dataclass(frozen=True)
+class TmaLoad(Sm90Primitive):
+    """Copy the box at `at` (innermost axis first) to shared memory, counting bytes on `barrier`.
+
+    A multicast writes, and signals, at the same offsets in each block of the cluster in `mask`.
+    """
+
+    rank: int
+    multicast: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"tma_load_{self.rank}d{'_multicast' * self.multicast}"
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (
+            Operand("address", "uint32"),
+            Operand("map", "pointer"),
+            Operand("at", "int32", count=self.rank),
+            Operand("barrier", "uint32"),
+            *[Operand("mask", "uint16")] * self.multicast,
+        )
+
+    @property
+    def asm(self) -> str:
+        return (
+            f"cp.async.bulk.tensor.{self.rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            f"{'.multicast::cluster' * self.multicast}"
+            f" [$address], [$map, $at], [$barrier]{', $mask' * self.multicast};"
+        )
+
+
+@dataclass(frozen=True)
+class TmaStore(Sm90Primitive):
+    """Copy shared memory to the box at `at` (innermost axis first), clipped to the tensor."""
+
+    rank: int
+
+    @property
+    def name(self) -> str:
+        return f"tma_store_{self.rank}d"
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (
+            Operand("map", "pointer"),
+            Operand("at", "int32", count=self.rank),
+            Operand("address", "uint32"),
+        )
+
+    @property
+    def asm(self) -> str:
+        return (
+            f"cp.async.bulk.tensor.{self.rank}d.global.shared::cta.tile.bulk_group"
+            " [$map, $at], [$address];"
+        )
+
+
+@dataclass(frozen=True)
+class TmaStoreCommit(Sm90Primitive):
+    name = "tma_store_commit"
+    asm = "cp.async.bulk.commit_group;"
+
+
+@dataclass(frozen=True)
+class TmaStoreWait(Sm90Primitive):
+    """Wait until at most `pending` groups of stores are unfinished, or with `read`, still reading."""
+
+    pending: int
+    read: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"tma_store_wait{'_read' * self.read}_{self.pending}"
+
+    @property
+    def asm(self) -> str:
+        return f"cp.async.bulk.wait_group{'.read' * self.read} {self.pending};"

@@ -1,0 +1,1 @@
+"""How a loop nest becomes a kernel."""

@@ -1,0 +1,1 @@
+"""The passes that take a scheduled function to device TIR."""

@@ -1,0 +1,1 @@
+"""Tensor-core matmuls from plain TVMScript loops."""
