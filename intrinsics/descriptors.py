@@ -1,0 +1,98 @@
+"""How wgmma finds a tile in shared memory: swizzles and matrix descriptors.
+
+A tile is made of atoms of 8 lines, each line as many bytes as the swizzle is wide (16 without one).
+A line runs along K, or in a transposed ("MN-major") tile along M or N. From atom to atom:
+
+    tile                      along M or N     along K
+    K-major                   stride_bytes     leading_bytes
+    MN-major, no swizzle      stride_bytes     leading_bytes
+    MN-major, swizzled        leading_bytes    stride_bytes
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+SWIZZLES = (0, 32, 64, 128)
+LINES = 8
+# Addresses and offsets are stored in 14 bits, as multiples of 16 bytes.
+UNIT = 16
+_FIELD = 1 << 14
+_MODES = (0, 128, 64, 32)
+_LEADING, _STRIDE, _BASE_OFFSET, _MODE = 16, 32, 49, 62
+
+
+def swizzle(byte_offset: Any, width: int) -> Any:
+    """Where a byte goes, counted from a multiple of 8 * `width` bytes. It is its own inverse."""
+    _check_width(width)
+    if not width:
+        return byte_offset
+    return byte_offset ^ (byte_offset // 128 % (width // UNIT) * UNIT)
+
+
+def descriptor_bits(leading_bytes: int, stride_bytes: int, swizzle: int) -> int:
+    """All of a descriptor but its start: add `start_bits` of the tile's shared-window address."""
+    _check_width(swizzle)
+    for offset in (leading_bytes, stride_bytes):
+        if offset % UNIT or not 0 <= offset < _FIELD * UNIT:
+            raise ValueError(
+                f"a descriptor's offsets are multiples of {UNIT} below {_FIELD * UNIT}, not {offset}"
+            )
+    leading, stride = leading_bytes // UNIT, stride_bytes // UNIT
+    return leading << _LEADING | stride << _STRIDE | _MODES.index(swizzle) << _MODE
+
+
+def start_bits(address: Any) -> Any:
+    return address // UNIT % _FIELD
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    start: int
+    leading_bytes: int
+    stride_bytes: int
+    swizzle: int
+
+    @classmethod
+    def decode(cls, bits: int) -> Descriptor:
+        bits = int(bits)
+        if bits >> _BASE_OFFSET & 7:
+            raise ValueError(
+                f"descriptor {bits:#018x} has a base offset, which is not modelled;"
+                " start the swizzle pattern at a multiple of 1,024 bytes"
+            )
+        start, leading, stride = ((bits >> at) % _FIELD * UNIT for at in (0, _LEADING, _STRIDE))
+        return cls(start, leading, stride, _MODES[bits >> _MODE & 3])
+
+    @property
+    def bits(self) -> int:
+        rest = descriptor_bits(self.leading_bytes, self.stride_bytes, self.swizzle)
+        return rest | int(start_bits(self.start))
+
+    def offset(self, line: Any, byte: Any, transposed: bool = False) -> Any:
+        """How far a byte of a line is from the start, before the swizzle."""
+        width = self.swizzle or UNIT
+        next_lines, next_bytes = self.stride_bytes, self.leading_bytes
+        if transposed and not self.swizzle:
+            next_lines, next_bytes = next_bytes, next_lines
+        atom = line // LINES * next_lines + byte // width * next_bytes
+        return atom + line % LINES * width + byte % width
+
+    def addresses(self, rows: int, row_bytes: int, transposed: bool = False) -> NDArray[np.int64]:
+        """The address of each byte of a tile, as [m or n, byte along K] whatever its major order."""
+        import numpy as np
+
+        row, byte = np.ogrid[:rows, :row_bytes]
+        if transposed:  # only 16-bit types can be
+            row, byte = byte // 2, row * 2 + byte % 2
+        return np.asarray(swizzle(self.start + self.offset(row, byte, transposed), self.swizzle))
+
+
+def _check_width(width: int) -> None:
+    if width not in SWIZZLES:
+        raise ValueError(f"a swizzle is 0 (none), 32, 64 or 128 bytes wide, not {width!r}")

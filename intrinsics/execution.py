@@ -1,0 +1,60 @@
+"""One instruction on raw registers and raw shared memory, as the simulator issues it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from . import arithmetic, sparsity
+from .descriptors import Descriptor
+from .dtypes import U4
+from .instruction import Instruction, register_type
+from .registers import Array, to_matrices, to_registers, unpack
+
+
+def tile_addresses(instruction: Instruction, operand: Literal["a", "b"], descriptor: int) -> Array:
+    """The shared-window address of each byte that wgmma reads, as [m or n, byte along K]."""
+    form = instruction.form
+    m, n, k = form.shape
+    rows, length = (m, form.stored_k) if operand == "a" else (n, k)
+    transposed = instruction.transpose_a if operand == "a" else instruction.transpose_b
+    return Descriptor.decode(descriptor).addresses(rows, length * form.a.bits // 8, transposed)
+
+
+def execute(
+    instruction: Instruction,
+    a: Array,
+    b: Array,
+    c: Array,
+    metadata: Array | None = None,
+    accumulate: Array | bool = True,
+) -> Array:
+    """D's registers. Leading axes count separate instructions, and broadcast.
+
+    Registers are [..., thread, register], in any type of their width, and `metadata` is
+    [..., thread]. An operand in shared memory is the uint8 found at its `tile_addresses`. wgmma's
+    `c` is D's old value, and its `accumulate` is one bool, or one for each instruction.
+    """
+    form = instruction.form
+    if form.a_source == "reg":
+        left = to_matrices(a, form.a_layout, form.a)
+    else:
+        left = unpack(a, form.a)[..., None, :, :]
+    if form.b_layout:
+        right = to_matrices(b, form.b_layout, form.b)
+    else:
+        right = unpack(b, form.b)[..., None, :, :].swapaxes(-1, -2)
+    addend = to_matrices(c, form.c_layout, form.c)
+    if not np.all(accumulate):
+        addend = np.where(
+            np.asarray(accumulate)[..., None, None, None], addend, addend.dtype.type()
+        )
+    columns = None
+    if form.metadata_layout:
+        if metadata is None:
+            raise TypeError(f"{form} needs metadata")
+        entries = to_matrices(metadata[..., None], form.metadata_layout, U4)
+        columns = sparsity.columns(form, entries[..., [instruction.selector], :, :])
+    d = arithmetic.multiply_add(instruction, left, right, addend, columns)
+    return to_registers(d, form.d_layout, form.d, register_type(form.d, accumulator=True))

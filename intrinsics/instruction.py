@@ -1,0 +1,118 @@
+"""A form with its operand options fixed: the primitive that a kernel calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from .archs import Arch
+from .dtypes import F16, F64, DType
+from .form import Form, per_register
+from .ptx import Operand, Primitive
+
+FLAGS = ("transpose_a", "transpose_b", "negate_a", "negate_b")
+
+
+@dataclass(frozen=True)
+class Instruction(Primitive):
+    """Call it with one argument for each register:
+
+        mma      (*d, *a, *b, *c[, metadata])
+        wgmma    (*d, *a or a_descriptor, b_descriptor[, metadata], accumulate)
+
+    A transposed operand lies in shared memory with M or N, not K, contiguous. The `selector` picks
+    the lanes whose metadata counts. `accumulate` is PTX's scale-d: if false, D's old value is unused.
+    """
+
+    form: Form
+    transpose_a: bool = False
+    transpose_b: bool = False
+    negate_a: bool = False
+    negate_b: bool = False
+    selector: int = 0
+
+    def __post_init__(self) -> None:
+        allowed = flags(self.form)
+        for flag in FLAGS:
+            if getattr(self, flag) not in (False, True):
+                raise TypeError(f"{flag} is True or False, not {getattr(self, flag)!r}")
+            if getattr(self, flag) and flag not in allowed:
+                raise ValueError(
+                    f"{self.form} has no {flag}: only wgmma has these options, negation for floats"
+                    " and transposes for 16-bit operands in shared memory"
+                )
+        if not isinstance(self.selector, int) or self.selector not in selectors(self.form):
+            choices = " or ".join(map(str, selectors(self.form)))
+            raise ValueError(f"the selector of {self.form} is {choices}, not {self.selector!r}")
+
+    @property
+    def touches_memory(self) -> bool:  # type: ignore[override]
+        return self.form.warpgroup
+
+    def runs_on(self, arch: Arch) -> bool:
+        return self.form.runs_on(arch)
+
+    @cached_property
+    def options(self) -> dict[str, int]:
+        """The options that differ from their defaults."""
+        return {name: value for name in (*FLAGS, "selector") if (value := getattr(self, name))}
+
+    @cached_property
+    def name(self) -> str:
+        options = (name if name in FLAGS else f"{name}{self.selector:d}" for name in self.options)
+        return "_".join([self.form.name, *options])
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        form = self.form
+        m, n, k = form.shape
+
+        def vector(
+            name: str, dtype: DType, entries: int, access: Literal["in", "out", "inout"] = "in"
+        ) -> Operand:
+            count = entries * form.products // form.threads // per_register(dtype)
+            return Operand(name, register_type(dtype, accumulator=name in "cd"), access, count)
+
+        a = vector("a", form.a, m * form.stored_k)
+        metadata = [Operand("metadata", "uint32")] * form.sparse
+        if not form.warpgroup:
+            d, c = vector("d", form.d, m * n, "out"), vector("c", form.c, m * n)
+            return d, a, vector("b", form.b, k * n), c, *metadata
+        return (
+            vector("d", form.d, m * n, "inout"),
+            a if form.a_source == "reg" else Operand("a", "uint64"),
+            Operand("b", "uint64"),
+            *metadata,
+            Operand("accumulate", "bool"),
+        )
+
+    @property
+    def asm(self) -> str:
+        form = self.form
+        sparsity = f", $metadata, {self.selector:d}" * form.sparse
+        if not form.warpgroup:
+            return f"{form.opcode} $d, $a, $b, $c{sparsity};"
+        signs = [-1 if getattr(self, flag) else 1 for flag in flags(form) if "negate" in flag]
+        majors = [int(getattr(self, flag)) for flag in flags(form) if "transpose" in flag]
+        immediates = "".join(f", {value}" for value in signs + majors)
+        return (
+            "{ .reg .pred keep; setp.ne.b32 keep, $accumulate, 0;"
+            f" {form.opcode} $d, $a, $b{sparsity}, keep{immediates}; }}"
+        )
+
+
+def flags(form: Form) -> list[str]:
+    """Those of FLAGS that this form has."""
+    transposes, negates = form.warpgroup and form.a.bits == 16, form.warpgroup and form.a.is_float
+    has = (transposes and form.a_source == "smem", transposes, negates, negates)
+    return [flag for flag, allowed in zip(FLAGS, has, strict=True) if allowed]
+
+
+def selectors(form: Form) -> range:
+    return range(form.metadata_layout.matrices if form.metadata_layout else 1)
+
+
+def register_type(dtype: DType, accumulator: bool = False) -> str:
+    """The TIR type of a register that holds entries of this type."""
+    return dtype.carrier if dtype == F64 or (accumulator and dtype != F16) else "uint32"
