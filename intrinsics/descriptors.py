@@ -29,7 +29,7 @@ _LEADING, _STRIDE, _BASE_OFFSET, _MODE = 16, 32, 49, 62
 
 def swizzle(byte_offset: Any, width: int) -> Any:
     """Where a byte goes, counted from a multiple of 8 * `width` bytes. It is its own inverse."""
-    _check_width(width)
+    check_width(width)
     if not width:
         return byte_offset
     return byte_offset ^ (byte_offset // 128 % (width // UNIT) * UNIT)
@@ -37,7 +37,7 @@ def swizzle(byte_offset: Any, width: int) -> Any:
 
 def descriptor_bits(leading_bytes: int, stride_bytes: int, swizzle: int) -> int:
     """All of a descriptor but its start: add `start_bits` of the tile's shared-window address."""
-    _check_width(swizzle)
+    check_width(swizzle)
     for offset in (leading_bytes, stride_bytes):
         if offset % UNIT or not 0 <= offset < _FIELD * UNIT:
             raise ValueError(
@@ -69,6 +69,17 @@ class Descriptor:
         start, leading, stride = ((bits >> at) % _FIELD * UNIT for at in (0, _LEADING, _STRIDE))
         return cls(start, leading, stride, _MODES[bits >> _MODE & 3])
 
+    @classmethod
+    def compact(cls, line_bytes: int, swizzle: int, transposed: bool = False) -> Descriptor:
+        """A tile at address 0 whose atoms follow each other along its lines first."""
+        check_width(swizzle)
+        width = swizzle or UNIT
+        next_bytes = LINES * width
+        next_lines = next_bytes * -(-line_bytes // width)
+        if transposed and not swizzle:
+            return cls(0, next_lines, next_bytes, swizzle)
+        return cls(0, next_bytes, next_lines, swizzle)
+
     @property
     def bits(self) -> int:
         rest = descriptor_bits(self.leading_bytes, self.stride_bytes, self.swizzle)
@@ -93,6 +104,6 @@ class Descriptor:
         return np.asarray(swizzle(self.start + self.offset(row, byte, transposed), self.swizzle))
 
 
-def _check_width(width: int) -> None:
+def check_width(width: int) -> None:
     if width not in SWIZZLES:
         raise ValueError(f"a swizzle is 0 (none), 32, 64 or 128 bytes wide, not {width!r}")

@@ -78,6 +78,16 @@ class Layout:
     def transposed(self) -> Layout:
         return replace(self, rows=self.columns, columns=self.rows)
 
+    def packed(self, count: int) -> Layout:
+        """The layout of words that each hold `count` neighbours in a row."""
+        if count == 1:
+            return self
+        inner = self.held[-1]
+        if inner != self.columns[-1] or inner.size % count:
+            raise ValueError(f"no thread holds {count} neighbours in a row: {self}")
+        word = Factor(inner.name, inner.size // count)
+        return replace(self, columns=(*self.columns[:-1], word), held=(*self.held[:-1], word))
+
     def stacked(self, factor: Factor) -> Layout:
         """This layout repeated down the rows, by further groups of threads."""
         return replace(self, rows=(factor, *self.rows), spread=(factor, *self.spread))
