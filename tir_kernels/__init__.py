@@ -1,1 +1,71 @@
 """Tensor-core matmuls from plain TVMScript loops."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from .errors import CompileError, KernelFault
+from .runtime import toolchain
+
+if TYPE_CHECKING:
+    import intrinsics
+    import schedules
+    from schedules.errors import ScheduleError
+
+    from .bench.race import benchmark
+    from .golden.check import check
+    from .kernel import Kernel, build
+    from .ops.matmul import matmul
+    from .problem import Problem
+    from .runtime.lock import gpu_lock
+
+__all__ = [
+    "CompileError",
+    "Kernel",
+    "KernelFault",
+    "Problem",
+    "ScheduleError",
+    "benchmark",
+    "build",
+    "check",
+    "gpu_lock",
+    "intrinsics",
+    "matmul",
+    "schedules",
+]
+
+# Importing TVM takes seconds, so each name is fetched when it is first used.
+_PACKAGES = ("intrinsics", "schedules")
+_HOMES = {
+    "Kernel": ".kernel",
+    "Problem": ".problem",
+    "ScheduleError": "schedules.errors",
+    "benchmark": ".bench.race",
+    "build": ".kernel",
+    "check": ".golden.check",
+    "gpu_lock": ".runtime.lock",
+    "matmul": ".ops.matmul",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    toolchain.require_pinned_tvm()
+    if name in _PACKAGES:
+        globals()[name] = importlib.import_module(name)
+    else:
+        globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+# Only a warning here, so that `tirk doctor` can still start. The first use raises.
+if _complaint := toolchain.unpinned_tvm():
+    warnings.warn(_complaint, RuntimeWarning, stacklevel=2)
+toolchain.load_cudart()

@@ -1,0 +1,6 @@
+"""`python -m tir_kernels` is `tirk`."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main()

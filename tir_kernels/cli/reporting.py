@@ -1,0 +1,57 @@
+"""How every command ends: one JSON value or text, an exit status, and no traceback for a mistake."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from ..errors import CompileError, KernelFault
+
+WRONG, BAD_USAGE = 1, 2
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and nothing else.")]
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+class ReportingGroup(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["json"] = "--json" in args
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(str(message))
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # Typer ends quietly
+            except Exception as error:
+                status = _status(error)
+                if status is None or os.environ.get("TIRK_TRACEBACK"):
+                    raise
+                if ctx.meta["json"]:
+                    print_json({"ok": False, "error": str(error)})
+                _say(str(error) or type(error).__name__)
+                raise typer.Exit(status) from None
+
+
+def _status(error: Exception) -> int | None:
+    from schedules.errors import ScheduleError
+
+    if isinstance(error, KernelFault):
+        return WRONG
+    mistakes = (ValueError, TypeError, OSError, MemoryError, ImportError)
+    return BAD_USAGE if isinstance(error, (*mistakes, ScheduleError, CompileError)) else None
+
+
+def _say(message: str) -> None:
+    print(f"tirk: {message}", file=sys.stderr)

@@ -1,0 +1,206 @@
+"""From a program and a schedule to a kernel."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache as once
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+import intrinsics
+import schedules
+from intrinsics import archs
+from intrinsics.archs import Arch
+from schedules import choose, recipes
+from schedules.errors import ScheduleError
+from schedules.lowering import pipeline
+from schedules.lowering.lowered import Lowered
+from schedules.problem import parse_shape
+
+from .problem import Problem
+from .runtime import backends, cache, nvrtc
+from .runtime.binary import Binary
+from .runtime.executable import Executable
+from .runtime.resources import Resources
+from .runtime.signature import Names, Size, evaluate
+
+Schedule = Callable[[tvm.s_tir.Schedule], Any]
+ShapeLike = int | str | Iterable[int] | Mapping[str, int]
+
+
+class Kernel:
+    """A compiled program. Call it with the program's buffers, in order. `tirk.build` makes one.
+
+    `schedule` is the recipe with its knobs, or a function's name, or "none".
+    """
+
+    def __init__(
+        self, program: tirx.PrimFunc, schedule: Schedule | None, arch: Arch, problem: Problem | None
+    ) -> None:
+        self.program = program
+        self.problem = problem
+        self.arch = arch
+        self.schedule = _name(schedule)
+        self._apply = schedule
+        self._variant = once(self._compile)
+        self._any_shape = self._variant(())
+        # What the text properties show: for a ragged Problem, the build that will really run.
+        self._shown = self._any_shape.suited_to(self._sizes(None)) if problem else self._any_shape
+
+    def __call__(self, *arrays: Any, backend: str = "auto") -> None:
+        self._any_shape(*arrays, backend=backend)
+
+    @cached_property
+    def tir(self) -> str:
+        """The host function, then the kernels that the CUDA is printed from."""
+        lowered = self._shown.lowered
+        return f"{lowered.host.script()}\n\n{lowered.device.script()}"
+
+    @property
+    def cuda(self) -> str:
+        return self._shown.binary.cuda
+
+    @property
+    def ptx(self) -> str:
+        return self._shown.binary.cubin.ptx
+
+    @cached_property
+    def sass(self) -> str:
+        return self._shown.binary.cubin.sass()
+
+    @property
+    def resources(self) -> Resources:
+        return self._shown.binary.resources
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self._any_shape.signature} for {self.arch}, schedule {self.schedule}>"
+
+    def _compile(self, realigned: tuple[str, ...]) -> Executable:
+        scheduled = once(lambda: self._scheduled(realigned))
+
+        @once
+        def lower() -> Lowered:
+            return pipeline.lower(scheduled(), self.arch)
+
+        # A recipe's text says all that it does, so a hit needn't apply it. A function must be run.
+        if isinstance(self._apply, recipes.Spec):
+            what = [tvm.ir.save_json(self.program), self.schedule, list(realigned)]
+        else:
+            what = [tvm.ir.save_json(self.program), tvm.ir.save_json(scheduled())]
+        key = [*what, self.arch.name, _own_source(), tvm.__version__, nvrtc.compiler(), nvrtc.FLAGS]
+        stored = cache.fetch("builds", key, lambda: Binary.of(lower(), self.program).to_json())
+        sibling = None if realigned or self._apply is None else self._variant
+        return Executable(Binary.from_json(stored), lower, sibling)
+
+    def _scheduled(self, realigned: tuple[str, ...]) -> tirx.PrimFunc:
+        if self._apply is None:
+            return self.program
+        try:
+            sch = tvm.s_tir.Schedule(self.program)
+            if realigned:
+                schedules.realign(sch, realigned)
+            self._apply(sch)
+        except (tvm.s_tir.ScheduleError, tvm.error.InternalError) as error:
+            raise ScheduleError(f"TVM refused the schedule {self.schedule}: {error}") from error
+        return sch.mod["main"]
+
+    @cached_property
+    def _extents(self) -> list[Size] | None:
+        """M, N and K in terms of the program's sizes, if it is a matmul."""
+        if self.problem:
+            return ["M", "N", "K"]
+        try:
+            extents = schedules.find_matmul(tvm.s_tir.Schedule(self.program)).extents
+        except (ScheduleError, tvm.error.InternalError, ValueError):
+            return None
+        names = Names()
+        names.parameters(self.program.params)
+        return [names.size(extent) for extent in extents]
+
+    def _sizes(self, shape: ShapeLike | None) -> dict[str, int]:
+        """The symbolic sizes that `shape` means: M x N x K, or the program's own sizes by name."""
+        signature = self._any_shape.signature
+        symbols = signature.symbols
+        if shape is None and self.problem:
+            shape = self.problem.shape
+        if shape is None or isinstance(shape, Mapping):
+            sizes = {str(name): int(size) for name, size in (shape or {}).items()}
+        else:
+            wanted = parse_shape(shape)
+            extents: list[Size] = self._extents or [
+                *sorted(set(symbols) & {*"MNK"}, key="MNK".find)
+            ]
+            if len(extents) != len(wanted):
+                if len(set(wanted)) > 1 or not symbols:
+                    raise ValueError(f"{signature} is no matmul; give its sizes by name, if any")
+                extents, wanted = [*symbols], (wanted[0],) * len(symbols)  # type: ignore[assignment]
+            sizes = {e: size for e, size in zip(extents, wanted, strict=True) if isinstance(e, str)}
+            if set(sizes) == set(symbols):
+                actual = tuple(evaluate(extent, sizes) for extent in extents)
+                if actual != wanted:
+                    raise ValueError(f"the program's shape is {actual}, and can't be {wanted}")
+        if set(sizes) != set(symbols) or min(sizes.values(), default=1) < 1:
+            raise ValueError(
+                f"{signature} has the symbolic sizes {symbols}, and got {sizes};"
+                " give a shape, MxNxK or by name, with every size at least 1"
+            )
+        signature.require_indexable(sizes)
+        return sizes
+
+
+def build(
+    program: Problem | tirx.PrimFunc | tvm.IRModule,
+    schedule: str | Schedule | None = None,
+    *,
+    arch: str | Arch | None = None,
+) -> Kernel:
+    """Schedule and compile a Problem or a prim_func. It needs no GPU.
+
+    `schedule` is a recipe, such as "wgmma:stages=3", or a function that takes a
+    `tvm.s_tir.Schedule`. None picks the best recipe, or leaves alone a function that has threads.
+    """
+    problem = program if isinstance(program, Problem) else None
+    func = problem.program() if problem else _prim_func(program)
+    if arch is None:
+        arch = (problem and problem.arch) or backends.default_arch()
+    arch = archs.parse(arch)
+    if schedule is None and (problem or not pipeline.has_threads(func)):
+        schedule = choose.choose(problem, arch)
+    if isinstance(schedule, str):
+        schedule = recipes.resolve(schedule)
+    if schedule is not None and not callable(schedule):
+        kind = type(schedule).__name__
+        raise TypeError(f"schedule must be a recipe's name or a function, and is a {kind}")
+    return Kernel(func, schedule, arch, problem)
+
+
+def _prim_func(program: Any) -> tirx.PrimFunc:
+    if isinstance(program, tvm.IRModule) and len(program.functions) == 1:
+        (program,) = program.functions.values()
+    if not isinstance(program, tirx.PrimFunc):
+        raise TypeError(
+            "build takes a Problem, a prim_func or an IRModule of one function,"
+            f" and got a {type(program).__name__}"
+        )
+    return program
+
+
+def _name(schedule: Schedule | None) -> str:
+    if isinstance(schedule, recipes.Spec):
+        return str(schedule)
+    return "none" if schedule is None else getattr(schedule, "__name__", type(schedule).__name__)
+
+
+@once
+def _own_source() -> str:
+    """A digest of the three packages: any change to them may change a kernel."""
+    digest = hashlib.sha256()
+    for package in (intrinsics.__file__, schedules.__file__, __file__):
+        for path in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

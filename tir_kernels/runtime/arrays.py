@@ -1,0 +1,173 @@
+"""Users' arrays: numpy's, torch's, and anything else with DLPack. Torch is never imported here."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import tvm
+import tvm_ffi
+from numpy.typing import NDArray
+
+from . import driver
+from .launch import Allocator
+
+Array = NDArray[Any]
+
+_CUDA, _HOSTS = 2, (1, 3)  # DLPack's device types: CUDA; the CPU and pinned memory
+_ALLOCATION_ALIGNMENT = 256
+
+
+class View(NamedTuple):
+    """Where an array's elements are. `device` is a GPU's index, or None; `strides` count bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    item_bytes: int
+    device: int | None
+    address: int
+    owner: Any
+
+    @property
+    def is_contiguous(self) -> bool:
+        step = self.item_bytes
+        for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if extent != 1 and stride != step:
+                return 0 in self.shape
+            step *= extent
+        return True
+
+    @property
+    def place(self) -> str:
+        return "the CPU" if self.device is None else f"GPU {self.device}"
+
+    def transposed(self) -> View:
+        owner = self.owner.T if isinstance(self.owner, np.ndarray) else self.owner
+        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1], owner=owner)
+
+    def numpy(self) -> Array:
+        """The same host memory, valid while this view lives."""
+        if isinstance(self.owner, np.ndarray):
+            return self.owner
+        if 0 in self.shape:
+            return np.empty(self.shape, numpy_type(self.dtype))
+        reaches = [
+            (extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        before = -sum(reach for reach in reaches if reach < 0)
+        size = sum(map(abs, reaches)) + self.item_bytes
+        memory = (ctypes.c_char * size).from_address(self.address - before)
+        return np.ndarray(self.shape, numpy_type(self.dtype), memory, before, self.strides)
+
+
+def view_of(array: Any, name: str) -> View:
+    if isinstance(array, View):
+        return array
+    if isinstance(array, np.ndarray):
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array; pass {name}.filled(0)")
+        address = array.__array_interface__["data"][0]
+        dtype = _type_name(array.dtype)
+        return View(
+            array.shape, array.strides, dtype, array.itemsize, None, address, np.asarray(array)
+        )
+    if is_torch(array):
+        return _torch_view(array, name)
+    if not hasattr(array, "__dlpack__"):
+        kind = type(array).__name__
+        raise TypeError(f"{name} must be a numpy array or have __dlpack__, and is a {kind}")
+    tensor = tvm_ffi.from_dlpack(array)
+    kind, index = tensor.__dlpack_device__()
+    if kind != _CUDA and kind not in _HOSTS:
+        raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
+    dtype = tensor.dtype
+    size = (dtype.bits * dtype.lanes + 7) // 8
+    strides = tuple(stride * size for stride in tensor.strides)
+    device = index if kind == _CUDA else None
+    return View(tensor.shape, strides, str(dtype), size, device, tensor.data_ptr(), tensor)
+
+
+def _torch_view(tensor: Any, name: str) -> View:
+    """Asking torch itself is several times quicker than DLPack."""
+    on_gpu = tensor.is_cuda
+    if not (on_gpu or tensor.is_cpu):
+        raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg():
+        raise TypeError(f"{name} is sparse or lazily negated; pass {name}.to_dense().resolve_neg()")
+    size = tensor.element_size()
+    return View(
+        tuple(tensor.shape),
+        tuple([stride * size for stride in tensor.stride()]),
+        _type_name(tensor.dtype),
+        size,
+        tensor.get_device() if on_gpu else None,
+        tensor.data_ptr(),
+        tensor,
+    )
+
+
+def is_torch(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+@cache
+def _type_name(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
+    """A host array that is aligned as the GPU's allocations are, for the simulator sees addresses."""
+    size = math.prod(shape) * numpy_type(dtype).itemsize
+    memory = np.empty(size + _ALLOCATION_ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALLOCATION_ALIGNMENT
+    return memory[start : start + size].view(numpy_type(dtype)).reshape(shape)
+
+
+def queue_of(view: View) -> tuple[int, Allocator]:
+    """The caller's stream on a GPU array's device, and where scratch memory comes from."""
+    if not is_torch(view.owner):
+        return tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", view.device)), driver.allocated
+    torch = sys.modules["torch"]
+
+    @contextmanager
+    def from_torch(size: int, stream: int) -> Iterator[int]:
+        scratch = torch.empty(size, dtype=torch.uint8, device=view.owner.device)
+        yield scratch.data_ptr()
+
+    # What torch.cuda.current_stream().cuda_stream gives, without building an object.
+    return torch._C._cuda_getCurrentRawStream(view.device), from_torch
+
+
+def empty_beside(view: View, shape: tuple[int, ...], dtype: str) -> Any:
+    """A new array on the same device. Once it is filled, `of_kind` makes it the caller's kind."""
+    if isinstance(view.owner, np.ndarray):
+        return np.empty(shape, numpy_type(dtype))
+    if is_torch(view.owner):
+        return view.owner.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+    if view.device is None:
+        return tvm.runtime.empty(shape, dtype)
+    with driver.gpu(view.device):
+        return tvm.runtime.empty(shape, dtype, tvm.cuda(view.device))
+
+
+def of_kind(result: Any, model: Any) -> Any:
+    """`result` in `model`'s library, if that has `from_dlpack`; otherwise it stays a TVM tensor."""
+    if not isinstance(result, tvm_ffi.Tensor) or isinstance(model, tvm_ffi.Tensor):
+        return result
+    if hasattr(model, "__array_namespace__"):
+        library = model.__array_namespace__()
+    else:
+        library = sys.modules.get(type(model).__module__.partition(".")[0])
+    return getattr(library, "from_dlpack", lambda tensor: tensor)(result)

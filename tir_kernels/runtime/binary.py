@@ -1,0 +1,133 @@
+"""A lowered function compiled: the cubin, and the host code that launches it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from intrinsics import archs
+from intrinsics.archs import Arch
+from schedules.lowering.lowered import Lowered, target
+
+from ..errors import CompileError
+from . import resources
+from .nvrtc import Cubin, compile_cuda
+from .resources import Resources
+from .signature import Signature
+
+_LAUNCH_PARAMS = "tirx.kernel_launch_params"
+_DYNAMIC_SHARED = "tirx.use_dyn_shared_memory"
+_SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
+_environment = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Plain data, so it can be stored or sent to another process.
+
+    `host` is LLVM IR, and `kernels` is how TVM's runtime describes each kernel's arguments.
+    """
+
+    arch: Arch
+    signature: Signature
+    cuda: str
+    cubin: Cubin
+    host: str
+    kernels: dict[str, Any]
+    dynamic_shared_bytes: dict[str, int]
+
+    @classmethod
+    def of(cls, lowered: Lowered, program: tirx.PrimFunc | None = None) -> Binary:
+        cuda = cuda_source(lowered)
+        host = tvm.get_global_func("target.build.llvm")(lowered.packed, tvm.target.Target("llvm"))
+        kernels = [_describe(kernel) for kernel in lowered.device.functions.values()]
+        binary = cls(
+            lowered.arch,
+            Signature.of(lowered, program),
+            cuda,
+            compile_cuda(cuda, lowered.arch),
+            str(host.inspect_source("ll")),
+            {kernel["name"]: kernel for kernel in kernels},
+            _dynamic_shared_bytes(lowered.host),
+        )
+        if (used := binary.resources.shared_bytes) > lowered.arch.shared_bytes:
+            raise CompileError(
+                f"the kernel takes {used:,} bytes of shared memory, and {lowered.arch} allows"
+                f" {lowered.arch.shared_bytes:,}; use smaller tiles or fewer stages"
+            )
+        return binary
+
+    @property
+    def resources(self) -> Resources:
+        return resources.parse(self.cubin.log, self.dynamic_shared_bytes)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "arch": self.arch.name, "cubin": self.cubin.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Binary:
+        return cls(
+            **stored
+            | {
+                "arch": archs.parse(stored["arch"]),
+                "signature": Signature.from_json(stored["signature"]),
+                "cubin": Cubin.from_json(stored["cubin"]),
+            }
+        )
+
+
+def device_module(lowered: Lowered) -> Any:
+    """TVM's module for the kernels, left as source: with a driver it would compile them itself."""
+    with _environment:
+        before = os.environ.get(_SOURCE_ONLY)
+        os.environ[_SOURCE_ONLY] = "1"
+        try:
+            with target(lowered.arch) as cuda:
+                return tvm.get_global_func("target.build.cuda")(lowered.device, cuda)
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise CompileError(f"TVM can't print this function as CUDA: {error}") from error
+        finally:
+            if before is None:
+                del os.environ[_SOURCE_ONLY]
+            else:
+                os.environ[_SOURCE_ONLY] = before
+
+
+def cuda_source(lowered: Lowered) -> str:
+    return str(device_module(lowered).inspect_source())
+
+
+def _describe(kernel: tirx.PrimFunc) -> dict[str, Any]:
+    def passed_as(parameter: Any) -> str:
+        if not isinstance(parameter.ty, tvm.ir.PrimType):
+            return "handle"
+        return "int32" if parameter.ty.dtype == "bool" else str(parameter.ty.dtype)
+
+    def is_tensor_map(parameter: Any) -> bool:
+        return "TensorMap" in type(getattr(parameter.ty, "element_type", parameter.ty)).__name__
+
+    return {
+        "name": str(kernel.attrs["global_symbol"]),
+        "arg_types": [passed_as(parameter) for parameter in kernel.params],
+        "launch_param_tags": [str(tag) for tag in kernel.attrs.get(_LAUNCH_PARAMS, [])],
+        "arg_extra_tags": [int(is_tensor_map(parameter)) for parameter in kernel.params],
+    }
+
+
+def _dynamic_shared_bytes(host: tirx.PrimFunc) -> dict[str, int]:
+    """By kernel. TVM passes the size as a launch's last argument."""
+    sizes = {}
+
+    def note(call: Any) -> None:
+        launches = _DYNAMIC_SHARED in getattr(call.attrs, "launch_params", ())
+        if launches and isinstance(call.args[-1], tirx.IntImm):
+            sizes[str(call.args[0].value)] = int(call.args[-1])
+
+    tvm_ffi.structural_walk(host.body, [(tvm.ir.Call, note)])
+    return sizes

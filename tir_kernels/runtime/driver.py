@@ -1,0 +1,140 @@
+"""The GPU, through the CUDA driver: what it is, and its memory."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cuda.bindings import driver as cu
+
+from intrinsics import archs
+from intrinsics.archs import Arch
+
+from ..errors import KernelFault
+from . import toolchain
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_OLDEST_DRIVER = 13000
+
+
+def call(function: Any, *args: Any) -> Any:
+    """Call the driver, and give its result or raise."""
+    status, *results = function(*args)
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError("the GPU is out of memory; use a smaller shape, or free some")
+    if status:
+        raise KernelFault(f"the GPU reports {status.name} (in {function.__name__})")
+    return results[0] if results else None
+
+
+class Gpu:
+    """One device. Driver calls go inside `with gpu:`, which leaves the caller's context as it was."""
+
+    def __init__(self, index: int) -> None:
+        device = call(cu.cuDeviceGet, index)
+
+        def attribute(name: str) -> int:
+            which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(call(cu.cuDeviceGetAttribute, which, device))
+
+        self.index = index
+        self.name: str = call(cu.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.capability = 10 * major + minor
+        self.sm_count = attribute("MULTIPROCESSOR_COUNT")
+        self.l2_bytes = attribute("L2_CACHE_SIZE")
+        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self._device = device
+        self._context = None
+
+    def __enter__(self) -> Gpu:
+        # Made at first use: a context takes time and memory, and compiling needs none.
+        if self._context is None:
+            self._context = call(cu.cuDevicePrimaryCtxRetain, self._device)
+        call(cu.cuCtxPushCurrent, self._context)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        cu.cuCtxPopCurrent()
+
+    def runs(self, arch: Arch) -> bool:
+        """Code for an "a" architecture runs there alone; the driver compiles other PTX forward."""
+        if arch.name.endswith("a"):
+            return arch.capability == self.capability
+        return arch.capability <= self.capability
+
+    @property
+    def arch(self) -> Arch | None:
+        fitting = (a for a in archs.ALL if self.runs(a) and a.shared_bytes <= self.shared_bytes)
+        return max(fitting, key=lambda arch: arch.capability, default=None)
+
+
+@cache
+def gpu(index: int = 0) -> Gpu:
+    if reason := why_no_gpu():
+        raise ValueError(f"this needs a GPU, and none is usable: {reason}")
+    return Gpu(index)
+
+
+def driver_version() -> str:
+    number = call(cu.cuDriverGetVersion)
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+@cache
+def why_no_gpu() -> str | None:
+    try:
+        (status,) = cu.cuInit(0)
+    except (RuntimeError, OSError):
+        return "NVIDIA's driver (libcuda.so.1) is not installed"
+    if status:
+        return f"the CUDA driver reports {status.name}"
+    if call(cu.cuDriverGetVersion) < _OLDEST_DRIVER:
+        return f"the driver is for CUDA {driver_version()}, and 13.0 is needed"
+    if (first := Gpu(0)).arch is None:
+        return f"the {first.name} is older than {archs.ALL[0]}"
+    return _load_tvm_cuda()
+
+
+def _load_tvm_cuda() -> str | None:
+    """If TVM was imported before libcudart could be found, its CUDA half is still to be loaded."""
+    import tvm
+
+    if tvm.get_global_func("ffi.Module.create.cuda", allow_missing=True) is None:
+        toolchain.load_cudart()
+        try:
+            ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / "libtvm_runtime_cuda.so"))
+        except OSError as error:
+            return f"TVM's CUDA runtime doesn't load: {error}"
+    return None
+
+
+@contextmanager
+def allocated(size: int, stream: int = 0) -> Iterator[int]:
+    """The address of memory that is valid for the work put on `stream` meanwhile, even in a graph."""
+    address = call(cu.cuMemAllocAsync, max(size, 1), cu.CUstream(stream))
+    try:
+        yield int(address)
+    finally:
+        cu.cuMemFreeAsync(address, cu.CUstream(stream))  # fails only after a fault, raised already
+
+
+def upload(address: int, array: NDArray[Any]) -> None:
+    """Copy a contiguous array, in order with the default stream."""
+    if array.nbytes:
+        call(cu.cuMemcpyHtoD, address, array.ctypes.data, array.nbytes)
+
+
+def download(array: NDArray[Any], address: int) -> None:
+    if array.nbytes:
+        call(cu.cuMemcpyDtoH, array.ctypes.data, address, array.nbytes)
+
+
+def synchronize(stream: int = 0) -> None:
+    call(cu.cuStreamSynchronize, cu.CUstream(stream))

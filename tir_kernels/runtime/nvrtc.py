@@ -1,0 +1,127 @@
+"""CUDA source to a cubin, with no GPU and no toolkit."""
+
+from __future__ import annotations
+
+import base64
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cache as once
+from pathlib import Path
+from typing import Any
+
+from intrinsics.archs import Arch
+
+from ..errors import CompileError
+from . import cache, toolchain
+
+# No --use_fast_math: it flushes subnormals. NVRTC's own cache would lose ptxas's log.
+FLAGS = ("--std=c++17", "-default-device", "--device-int128", "--no-cache", "--ptxas-options=-v")
+
+# What nvcc's headers would have declared.
+_PREAMBLE = """\
+struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; };
+typedef CUtensorMap_st CUtensorMap;
+#define INFINITY __int_as_float(0x7f800000)
+#line 1
+"""
+# TVM's prelude includes libcu++ for these few names, which takes longer than the kernel itself.
+_LIBCUXX_INCLUDE = re.compile(
+    r"#ifdef __CUDACC_RTC__\n  #include <cuda/std/cstdint>.*?\n  }\n", re.S
+)
+_NEEDS_LIBCUXX = re.compile(r"<cuda/|cooperative_groups|\bstd::(?!is_same_v\b)|namespace std\b")
+_FEW_NAMES = (
+    "#ifdef __CUDACC_RTC__\n"
+    "using int8_t = signed char; using uint8_t = unsigned char;"
+    " using int16_t = short; using uint16_t = unsigned short;"
+    " using int32_t = int; using uint32_t = unsigned;"
+    " using int64_t = long long; using uint64_t = unsigned long long;"
+    " namespace std { template <class, class> constexpr bool is_same_v = false;"
+    " template <class T> constexpr bool is_same_v<T, T> = true; }"
+)
+
+
+@dataclass(frozen=True)
+class Cubin:
+    image: bytes
+    ptx: str
+    log: str
+
+    def to_json(self) -> dict[str, str]:
+        return {"image": base64.b64encode(self.image).decode(), "ptx": self.ptx, "log": self.log}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, str]) -> Cubin:
+        return cls(base64.b64decode(stored["image"]), stored["ptx"], stored["log"])
+
+    def sass(self) -> str:
+        nvdisasm = toolchain.tool("nvdisasm")
+        if nvdisasm is None:
+            raise CompileError("SASS needs nvdisasm. Run: pip install nvidia-cuda-nvdisasm")
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "kernel.cubin")
+            path.write_bytes(self.image)
+            done = subprocess.run([nvdisasm, "-c", path], capture_output=True, text=True)
+        if done.returncode:
+            raise CompileError(f"{nvdisasm} failed: {done.stderr.strip()}")
+        return done.stdout
+
+
+def compile_cuda(source: str, arch: Arch) -> Cubin:
+    """Compile through the disk cache. NVRTC releases the GIL, so threads compile in parallel."""
+    text = _PREAMBLE + _trimmed(source)
+    options = [f"--gpu-architecture={arch.name}", *FLAGS]
+    key = [text, options, compiler()]
+    return Cubin.from_json(cache.fetch("cubins", key, lambda: _run(text, options).to_json()))
+
+
+@once
+def compiler() -> str:
+    """NVRTC's version, down to its build, and that of the headers."""
+    # The API tells only major and minor; the PTX's banner has the rest.
+    banner = _run("", ["--gpu-architecture=compute_80", "--no-cache"]).ptx
+    release = re.search(r"V(\d[\d.]*)", banner)
+    headers = toolchain.version("nvidia-cuda-runtime") or "the toolkit"
+    return f"NVRTC {release[1] if release else banner}, headers of {headers}"
+
+
+def _trimmed(source: str) -> str:
+    include = _LIBCUXX_INCLUDE.search(source)
+    if include is None or _NEEDS_LIBCUXX.search(source.replace(include[0], "")):
+        return source
+    # As many lines as before, so that an error's line number holds for the source as given.
+    return source.replace(include[0], _FEW_NAMES + "\n" * (include[0].count("\n") - 1))
+
+
+def _run(source: str, options: list[str]) -> Cubin:
+    from cuda.bindings import nvrtc
+
+    try:
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    except RuntimeError as error:
+        raise CompileError(
+            f"can't load NVRTC ({error}). Run: pip install nvidia-cuda-nvrtc"
+        ) from None
+
+    def output(size_of: Any, read: Any) -> bytes:
+        data = bytearray(size_of(program)[1])
+        if data:
+            read(program, data)
+        return bytes(data)
+
+    includes = [f"-I{folder}" for folder in toolchain.include_dirs()]
+    encoded = [option.encode() for option in options + includes]
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
+        log = _text(output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise CompileError(f"NVRTC failed with {options[0]} ({status.name}):\n{log.strip()}")
+        image = output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return Cubin(image, _text(output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")

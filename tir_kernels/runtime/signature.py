@@ -1,0 +1,215 @@
+"""What a kernel takes, as plain data: enough to check a call without lowering anything."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from schedules.lowering.lowered import ALIGNED, Lowered
+from schedules.problem import MAX_ELEMENTS
+
+# A constant, the name of a symbolic size, or [operator, left, right].
+Size = int | str | list[Any]
+Sizes = Mapping[str, int]
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+    "Div": lambda left, right: int(left / right),
+    "Mod": lambda left, right: int(math.fmod(left, right)),
+    "Min": min,
+    "Max": max,
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A buffer, or with no `dims` a scalar.
+
+    `written` is None where a hand-written kernel doesn't show it. `aligned` is what must lie at a
+    multiple of 16 bytes: "nothing", the "start" or all "rows".
+    """
+
+    name: str
+    dtype: str
+    dims: list[Size] | None
+    written: bool | None = True
+    aligned: str = "nothing"
+
+    def shape(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(evaluate(size, sizes) for size in self.dims or ())
+
+    @property
+    def item_bytes(self) -> int:
+        dtype = tvm_ffi.dtype(self.dtype)
+        return int(dtype.bits * dtype.lanes + 7) // 8
+
+    def nbytes(self, sizes: Sizes) -> int:
+        return math.prod(self.shape(sizes)) * self.item_bytes
+
+    def __str__(self) -> str:
+        dims = "" if self.dims is None else f"[{', '.join(map(_spelled, self.dims))}]"
+        return f"{self.name}: {self.dtype}{dims}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    parameters: list[Parameter]
+    workspace: list[Parameter]
+    takes_sm_count: bool
+
+    @classmethod
+    def of(cls, lowered: Lowered, program: tirx.PrimFunc | None = None) -> Signature:
+        """`program` is the function before scheduling, which shows best what is written."""
+        names = Names()
+        own = names.parameters(lowered.parameters)
+        written = written_parameters(program) if program else [None] * len(own)
+        # TVM's own passes vectorise accesses without looking at a buffer's alignment.
+        otherwise = "nothing" if ALIGNED in lowered.host.attrs else "start"
+        return cls(
+            [
+                Parameter(p.name, p.dtype, p.dims, w, "rows" if i in lowered.aligned else otherwise)
+                for i, (p, w) in enumerate(zip(own, written, strict=True))
+            ],
+            names.parameters(lowered.workspace),
+            lowered.takes_sm_count,
+        )
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Signature:
+        own, workspace = ([Parameter(**p) for p in stored[k]] for k in ("parameters", "workspace"))
+        return cls(own, workspace, stored["takes_sm_count"])
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbolic sizes, in order of appearance."""
+        found = (name for p in self.parameters for size in p.dims or () for name in _names(size))
+        return list(dict.fromkeys(found))
+
+    def bind(self, given: Sequence[Any]) -> dict[str, int]:
+        """The symbolic sizes, from each buffer's shape and each scalar's value."""
+        sizes: dict[str, int] = {}
+        for parameter, value in zip(self.parameters, given, strict=True):
+            if parameter.dims is None:
+                if isinstance(value, int):
+                    sizes[parameter.name] = value
+                continue
+            if len(value) != len(parameter.dims):
+                raise ValueError(f"the kernel takes {parameter}, and got the shape {value}")
+            for size, extent in zip(parameter.dims, value, strict=True):
+                if isinstance(size, str):
+                    sizes.setdefault(size, extent)
+        if unknown := [name for name in self.symbols if name not in sizes]:
+            raise ValueError(f"no array has the size {unknown[0]} alone on an axis, in {self}")
+        for parameter, value in zip(self.parameters, given, strict=True):
+            if parameter.dims is not None and parameter.shape(sizes) != value:
+                raise ValueError(
+                    f"{parameter.name} must have the shape {parameter.shape(sizes)}, not {value}:"
+                    f" the kernel takes {self}"
+                )
+        self.require_indexable(sizes)
+        return sizes
+
+    def require_indexable(self, sizes: Sizes) -> None:
+        for parameter in self.parameters + self.workspace:
+            if (elements := math.prod(parameter.shape(sizes))) > MAX_ELEMENTS:
+                raise ValueError(
+                    f"{parameter.name} has {elements:,} elements, and at most {MAX_ELEMENTS:,} are"
+                    " allowed; split the work"
+                )
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.parameters))})"
+
+
+class Names:
+    """Turns TIR into plain data, giving two variables of one name different names."""
+
+    def __init__(self) -> None:
+        self._given: list[tuple[Any, str]] = []
+
+    def parameters(self, variables: Sequence[Any]) -> list[Parameter]:
+        return [self._parameter(variable) for variable in variables]
+
+    def _parameter(self, variable: Any) -> Parameter:
+        if not hasattr(variable.ty, "dtype"):
+            raise TypeError(f"the parameter {variable.name} must be a buffer or a number")
+        if not hasattr(variable.ty, "shape"):
+            return Parameter(self._name(variable), str(variable.ty.dtype), None)
+        dims = [self.size(size) for size in variable.ty.shape]
+        return Parameter(str(variable.name), str(variable.ty.dtype), dims)
+
+    def size(self, expr: Any) -> Size:
+        kind = type(expr).__name__
+        if kind == "IntImm":
+            return int(expr)
+        if kind == "Cast":
+            return self.size(expr.value)
+        if isinstance(expr, tirx.Var):
+            return self._name(expr)
+        if kind not in _OPERATORS:
+            raise ValueError(f"the size {expr} is not supported; use + - * // % min and max")
+        return [kind, self.size(expr.a), self.size(expr.b)]
+
+    def _name(self, variable: Any) -> str:
+        for known, name in self._given:
+            if known.same_as(variable):
+                return name
+        name = str(variable.name)
+        while any(name == taken for _, taken in self._given):
+            name += "_"
+        self._given.append((variable, name))
+        return name
+
+
+def written_parameters(program: tirx.PrimFunc) -> list[bool | None]:
+    """For each parameter, whether the function writes it; None if it may, through a pointer."""
+    targets: list[Any] = []
+    calls: list[Any] = []
+    aliases: list[Any] = []
+    tvm_ffi.structural_walk(
+        program.body,
+        [
+            (tirx.BufferStore, lambda store: targets.append(store.buffer)),
+            (tvm.ir.Call, calls.append),
+            (tirx.DeclBuffer, aliases.append),
+            (tvm.s_tir.SBlock, lambda block: aliases.extend(block.match_buffers)),
+        ],
+    )
+    # Maths functions give a number. Whatever takes or gives a pointer may write through it.
+    opaque = aliases or any(str(getattr(call.ty, "dtype", "")) in ("", "void") for call in calls)
+    return [
+        any(target.same_as(parameter) for target in targets) or (None if opaque else False)
+        for parameter in program.params
+    ]
+
+
+def evaluate(size: Size, sizes: Sizes) -> int:
+    if isinstance(size, int):
+        return size
+    if isinstance(size, str):
+        return sizes[size]
+    kind, left, right = size
+    return _OPERATORS[kind](evaluate(left, sizes), evaluate(right, sizes))
+
+
+def _names(size: Size) -> list[str]:
+    if isinstance(size, list):
+        return _names(size[1]) + _names(size[2])
+    return [size] if isinstance(size, str) else []
+
+
+def _spelled(size: Size) -> str:
+    if isinstance(size, list):
+        return f"{size[0].lower()}({_spelled(size[1])}, {_spelled(size[2])})"
+    return str(size)
