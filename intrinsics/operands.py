@@ -36,6 +36,12 @@ class Matrix:
         return self.name == "E"
 
     @property
+    def axes(self) -> list[str]:
+        """The names of its two axes, as stored."""
+        names = {"A": ["m", "k"], "B": ["k", "n"], "E": ["m", "chunk"]}.get(self.name, ["m", "n"])
+        return names[::-1] if self.flipped else names
+
+    @property
     def word(self) -> str:
         """The TIR type in which it is loaded. One row's metadata fills only half a register."""
         return "uint16" if self.is_metadata else register_type(self.dtype, self.name in "CD")
@@ -85,7 +91,7 @@ class Matrix:
         return self.layout.threads, self.word_layout.elements
 
 
-def matrices(instruction: Instruction, swizzle: int) -> dict[str, Matrix]:
+def matrices(instruction: Instruction, swizzle: int = 0) -> dict[str, Matrix]:
     """A, B, C, the metadata E of a sparse form, and D."""
     form = instruction.form
     m, n, k = form.shape

@@ -102,8 +102,7 @@ class Probe:
     def _describe(self, matrix: Matrix) -> str:
         if self.raw:
             return "[thread, register]" if matrix.layout else "the tile's bytes"
-        axes = {"A": ["m", "k"], "B": ["k", "n"], "E": ["m", "chunk"]}.get(matrix.name, ["m", "n"])
-        axes = ["product"] * (self.form.products > 1) + axes[:: -1 if matrix.flipped else 1]
+        axes = ["product"] * (self.form.products > 1) + matrix.axes
         notes = [f"[{', '.join(['block'] * bool(self.batch) + axes)}]"]
         if self.form.sparse and matrix.name in "AE":
             notes.append("the stored half" if matrix.name == "A" else "the metadata")

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import re
+
 from tvm import tirx
 
 from intrinsics.archs import Arch
 
+from ..errors import ScheduleError
 from .lowered import Lowered, run_pipeline
+
+_OLD_SPELLING = re.compile(r"\bptx\.(mma|ldmatrix)\.legacy\b|\bT\.ptx_(mma|ldmatrix)\b")
 
 
 def lower_handwritten(func: tirx.PrimFunc, arch: Arch) -> Lowered:
     dialect = "s_tir" if func.attrs.get("s_tir", False) else "tirx"
-    return run_pipeline(func, arch, *tirx.get_tir_pipeline(dialect))
+    try:
+        return run_pipeline(func, arch, *tirx.get_tir_pipeline(dialect))
+    except RuntimeError as error:
+        raise ScheduleError(f"TVM's {dialect} passes can't lower this function: {error}") from error
+
+
+def respelling(parse_error: str) -> str | None:
+    """What to write instead, if TVMScript failed on a spelling from before TVM 0.27."""
+    found = _OLD_SPELLING.search(parse_error)
+    if found is None:
+        return None
+    old = found[0] if found[2] else f"T.{found[0]}"
+    return f"{old} is gone in TVM 0.27: write T.ptx_legacy.{found[1] or found[2]}, with the same arguments"

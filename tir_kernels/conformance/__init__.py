@@ -1,0 +1,1 @@
+"""Holds the instruction table to the hardware: checks, recordings and timings of its probes."""

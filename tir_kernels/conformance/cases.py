@@ -1,0 +1,138 @@
+"""What is run for a form: its probes, their inputs, and the D that the model expects."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import intrinsics
+from intrinsics import Form, descriptors, sparsity
+from intrinsics.execution import execute, tile_addresses
+from intrinsics.instruction import flags, selectors
+from intrinsics.operands import Matrix
+from intrinsics.probe import Probe
+from intrinsics.registers import Array, pack
+
+from . import samples
+
+# wgmma's options are varied at this N, which ends partway through a second 128-byte atom.
+_OPTIONS_N = 80
+# A small form repeats each pattern until it has about this many results.
+_RESULTS_PER_PATTERN = 2048
+
+
+def variations(form: Form) -> list[dict[str, Any]]:
+    """The operand options to try, the defaults first."""
+    chosen: list[dict[str, Any]] = [{"selector": selector} for selector in selectors(form)[1:]]
+    if not form.warpgroup:
+        return [{}, *chosen]
+    if form.shape[1] != _OPTIONS_N or form.a != form.b or form.satfinite:
+        return [{}]
+    transposes = {flag: True for flag in flags(form) if "transpose" in flag}
+    chosen += [{flag: True} for flag in flags(form)] + [{"accumulate": False}]
+    chosen += [{"negate_a": True, "negate_b": True}] * form.a.is_float
+    for width in descriptors.SWIZZLES[1:]:
+        chosen += [{"swizzle": width}] + [{"swizzle": width, **transposes}] * bool(transposes)
+    return [{}, *chosen]
+
+
+def covering_sample() -> list[Form]:
+    """Few forms that between them have every type, qualifier, A source and extreme of N."""
+    covered: set[tuple[object, ...]] = set()
+    sample = []
+    for form in intrinsics.forms():
+        n = form.shape[1]
+        shape = form.a_source if form.warpgroup else form.shape
+        traits: set[tuple[object, ...]] = {
+            (form.family, form.a.bits, form.a.is_float, shape),
+            (form.family, form.a, form.d, form.c),
+            (form.family, "B", form.b),
+            (form.family, form.majors, form.satfinite, form.bit_op),
+            (form.family, form.d, n if n == 256 else 8),
+        }
+        if traits - covered:
+            covered |= traits
+            sample.append(form)
+    return sample
+
+
+@dataclass(frozen=True)
+class Case:
+    """One launch of a probe, with one trial a block. A `brief` case suits the simulator."""
+
+    form: Form
+    options: dict[str, Any] = field(default_factory=dict)
+    raw: bool = False
+    brief: bool = False
+
+    @property
+    def name(self) -> str:
+        options = (
+            name if value is True else f"{name}={value}" for name, value in self.options.items()
+        )
+        return " ".join([self.form.name, *options])
+
+    @cached_property
+    def trials(self) -> list[str]:
+        """Each trial's pattern."""
+        names = list(samples.patterns(self.form))
+        m, n, _ = self.form.shape
+        repeats = max(1, _RESULTS_PER_PATTERN // (m * n * self.form.products))
+        return names[:2] if self.brief else names * repeats
+
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe.of(self.form, **self.options, batch=len(self.trials), raw=self.raw)
+
+    @cached_property
+    def values(self) -> dict[str, Array]:
+        """The inputs by name: logical matrices, or if raw, words."""
+        *inputs, _ = self.probe.matrices.values()
+        return {matrix.name: self._draw(matrix) for matrix in inputs}
+
+    def _draw(self, matrix: Matrix) -> Array:
+        if not self.raw:
+            shape = (self.form.products,) * (self.form.products > 1) + matrix.shape
+            return samples.draw(self.form, matrix.name, self.trials, shape)
+        *outer, words = matrix.raw_shape
+        drawn = samples.draw(self.form, matrix.name, self.trials, (*outer, words * matrix.per_word))
+        return pack(drawn, matrix.dtype, matrix.word)
+
+    def arguments(self) -> list[Array]:
+        """The probe's buffers. D holds a marker that no trial is likely to give."""
+        *inputs, result = self.probe.matrices.values()
+        given = [
+            self.values[x.name] if self.raw else x.to_buffer(self.values[x.name]) for x in inputs
+        ]
+        d = np.empty(*self.probe.buffer(result))
+        d.view(np.uint8)[...] = 0xA5
+        return [*given, d]
+
+    def logical(self) -> tuple[Array, Array, Array]:
+        """The dense a, b and c."""
+        a, b, c = (self.values[name] for name in "ABC")
+        return sparsity.expand(self.form, a, self.values["E"]) if self.form.sparse else a, b, c
+
+    def expected(self) -> Array:
+        if self.raw:
+            return self._executed()
+        options = {name: value for name, value in self.options.items() if name != "swizzle"}
+        return self.form.reference(*self.logical(), metadata=self.values.get("E"), **options)
+
+    def _executed(self) -> Array:
+        instruction, words = self.probe.instruction, dict(self.values)
+        for name, operand in (("A", "a"), ("B", "b")):
+            if not (matrix := self.probe.matrices[name]).layout:
+                addresses = tile_addresses(instruction, operand, matrix.descriptor.bits)  # type: ignore[arg-type]
+                words[name] = words[name].view(np.uint8).take(addresses, axis=1)
+        metadata = words["E"].view(np.uint32)[..., 0] if self.form.sparse else None
+        return execute(
+            instruction, *(words[name] for name in "ABC"), metadata, self.probe.accumulate
+        )  # type: ignore[arg-type]
+
+
+def cases(form: Form, raw: bool = False, brief: bool = False) -> list[Case]:
+    return [Case(form, options, raw, brief) for options in variations(form)]
