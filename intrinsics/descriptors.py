@@ -41,7 +41,7 @@ def descriptor_bits(leading_bytes: int, stride_bytes: int, swizzle: int) -> int:
     for offset in (leading_bytes, stride_bytes):
         if offset % UNIT or not 0 <= offset < _FIELD * UNIT:
             raise ValueError(
-                f"a descriptor's offsets are multiples of {UNIT} below {_FIELD * UNIT}, not {offset}"
+                f"descriptor offsets are multiples of {UNIT} below {_FIELD * UNIT}, not {offset}"
             )
     leading, stride = leading_bytes // UNIT, stride_bytes // UNIT
     return leading << _LEADING | stride << _STRIDE | _MODES.index(swizzle) << _MODE
@@ -95,7 +95,7 @@ class Descriptor:
         return atom + line % LINES * width + byte % width
 
     def addresses(self, rows: int, row_bytes: int, transposed: bool = False) -> NDArray[np.int64]:
-        """The address of each byte of a tile, as [m or n, byte along K] whatever its major order."""
+        """The address of each byte of a tile, as [m or n, byte along K] in either major order."""
         import numpy as np
 
         row, byte = np.ogrid[:rows, :row_bytes]

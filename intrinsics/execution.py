@@ -9,6 +9,7 @@ import numpy as np
 from . import arithmetic, sparsity
 from .descriptors import Descriptor
 from .dtypes import U4
+from .form import Form
 from .instruction import Instruction, register_type
 from .registers import Array, to_matrices, to_registers, unpack
 
@@ -20,6 +21,33 @@ def tile_addresses(instruction: Instruction, operand: Literal["a", "b"], descrip
     rows, length = (m, form.stored_k) if operand == "a" else (n, k)
     transposed = instruction.transpose_a if operand == "a" else instruction.transpose_b
     return Descriptor.decode(descriptor).addresses(rows, length * form.a.bits // 8, transposed)
+
+
+def read(
+    instruction: Instruction, a: Array, b: Array, c: Array, metadata: Array | None = None
+) -> tuple[Array, Array, Array, Array | None]:
+    """The operands, given as to `execute`, as [..., product, row, column]."""
+    form = instruction.form
+    if form.a_source == "reg":
+        left = to_matrices(a, form.a_layout, form.a)
+    else:
+        left = unpack(a, form.a)[..., None, :, :]
+    if form.b_layout:
+        right = to_matrices(b, form.b_layout, form.b)
+    else:
+        right = unpack(b, form.b)[..., None, :, :].swapaxes(-1, -2)
+    addend = to_matrices(c, form.c_layout, form.c)
+    if not form.metadata_layout:
+        return left, right, addend, None
+    if metadata is None:
+        raise TypeError(f"{form} needs metadata")
+    entries = to_matrices(metadata[..., None], form.metadata_layout, U4)
+    return left, right, addend, entries[..., [instruction.selector], :, :]
+
+
+def write(form: Form, d: Array) -> Array:
+    """[..., product, row, column] as D's registers."""
+    return to_registers(d, form.d_layout, form.d, register_type(form.d, accumulator=True))
 
 
 def execute(
@@ -37,24 +65,8 @@ def execute(
     `c` is D's old value, and its `accumulate` is one bool, or one for each instruction.
     """
     form = instruction.form
-    if form.a_source == "reg":
-        left = to_matrices(a, form.a_layout, form.a)
-    else:
-        left = unpack(a, form.a)[..., None, :, :]
-    if form.b_layout:
-        right = to_matrices(b, form.b_layout, form.b)
-    else:
-        right = unpack(b, form.b)[..., None, :, :].swapaxes(-1, -2)
-    addend = to_matrices(c, form.c_layout, form.c)
+    a, b, c, entries = read(instruction, a, b, c, metadata)
     if not np.all(accumulate):
-        addend = np.where(
-            np.asarray(accumulate)[..., None, None, None], addend, addend.dtype.type()
-        )
-    columns = None
-    if form.metadata_layout:
-        if metadata is None:
-            raise TypeError(f"{form} needs metadata")
-        entries = to_matrices(metadata[..., None], form.metadata_layout, U4)
-        columns = sparsity.columns(form, entries[..., [instruction.selector], :, :])
-    d = arithmetic.multiply_add(instruction, left, right, addend, columns)
-    return to_registers(d, form.d_layout, form.d, register_type(form.d, accumulator=True))
+        c = np.where(np.asarray(accumulate)[..., None, None, None], c, c.dtype.type())
+    columns = None if entries is None else sparsity.columns(form, entries)
+    return write(form, arithmetic.multiply_add(instruction, a, b, c, columns))

@@ -22,7 +22,7 @@ class Instruction(Primitive):
         wgmma    (*d, *a or a_descriptor, b_descriptor[, metadata], accumulate)
 
     A transposed operand lies in shared memory with M or N, not K, contiguous. The `selector` picks
-    the lanes whose metadata counts. `accumulate` is PTX's scale-d: if false, D's old value is unused.
+    the lanes whose metadata counts. `accumulate` is PTX's scale-d: if false, the old D is unused.
     """
 
     form: Form

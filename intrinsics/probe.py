@@ -31,9 +31,9 @@ _THREAD, _R, _LINE, _WORD = (tirx.Var(name, "int32") for name in ("thread", "r",
 class Probe:
     """The kernel takes A, B, C, a sparse form's metadata E, and D, stored as its comments say.
 
-    `swizzle` and `accumulate` are wgmma's. With a `batch`, each buffer gains a leading axis and each
-    block takes one problem. A `raw` probe uses no layout: its buffers are the registers, thread by
-    thread, and the bytes of shared memory.
+    `swizzle` and `accumulate` are wgmma's. With a `batch`, each buffer gains a leading axis and
+    each block takes one problem. A `raw` probe uses no layout: its buffers are the registers,
+    thread by thread, and the bytes of shared memory.
     """
 
     instruction: Instruction

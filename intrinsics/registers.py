@@ -26,7 +26,7 @@ def unpack(words: Array, dtype: DType) -> Array:
 
 def pack(values: Array, dtype: DType, word: str = "uint32") -> Array:
     """The inverse of `unpack`."""
-    octets = np.ascontiguousarray(values).view(np.uint8)
+    octets: Array = np.ascontiguousarray(values).view(np.uint8)
     if dtype == B1:
         octets = np.packbits(octets, axis=-1, bitorder="little")
     elif dtype.bits == 4:

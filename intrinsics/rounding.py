@@ -52,7 +52,7 @@ def widen(values: Array) -> Array:
 class FusedSum:
     """Products and C are cut to `aligned_bits` below the largest exponent, added, and rounded once.
 
-    An fp16 result is rounded to nearest even; an fp32 one toward zero, to `result_bits` of fraction.
+    fp16 is rounded to nearest even, and fp32 toward zero, to `result_bits` of fraction.
     """
 
     aligned_bits: int

@@ -27,5 +27,5 @@ def respelling(parse_error: str) -> str | None:
     found = _OLD_SPELLING.search(parse_error)
     if found is None:
         return None
-    old = found[0] if found[2] else f"T.{found[0]}"
-    return f"{old} is gone in TVM 0.27: write T.ptx_legacy.{found[1] or found[2]}, with the same arguments"
+    old, new = found[0].removeprefix("T."), f"ptx_legacy.{found[1] or found[2]}"
+    return f"T.{old} is gone in TVM 0.27: write T.{new}, with the same arguments"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import intrinsics
 from intrinsics import Form, descriptors, sparsity
-from intrinsics.execution import execute, tile_addresses
+from intrinsics.execution import read, tile_addresses, write
 from intrinsics.instruction import flags, selectors
 from intrinsics.operands import Matrix
 from intrinsics.probe import Probe
@@ -40,7 +40,7 @@ def variations(form: Form) -> list[dict[str, Any]]:
 
 
 def covering_sample() -> list[Form]:
-    """Few forms that between them have every type, qualifier, A source and extreme of N."""
+    """Few forms that between them have every type, qualifier, option, A source and extreme of N."""
     covered: set[tuple[object, ...]] = set()
     sample = []
     for form in intrinsics.forms():
@@ -52,6 +52,7 @@ def covering_sample() -> list[Form]:
             (form.family, "B", form.b),
             (form.family, form.majors, form.satfinite, form.bit_op),
             (form.family, form.d, n if n == 256 else 8),
+            *((form.family, *options.items()) for options in variations(form)),
         }
         if traits - covered:
             covered |= traits
@@ -111,27 +112,31 @@ class Case:
         d.view(np.uint8)[...] = 0xA5
         return [*given, d]
 
-    def logical(self) -> tuple[Array, Array, Array]:
-        """The dense a, b and c."""
-        a, b, c = (self.values[name] for name in "ABC")
-        return sparsity.expand(self.form, a, self.values["E"]) if self.form.sparse else a, b, c
+    def operands(self) -> tuple[Array, Array, Array, Array | None]:
+        """A raw case's a, b, c and metadata, as the instruction sees them."""
+        metadata = self.values["E"].view(np.uint32)[..., 0] if self.form.sparse else None
+        return self._fetched("a"), self._fetched("b"), self.values["C"], metadata
+
+    def _fetched(self, operand: Literal["a", "b"]) -> Array:
+        words, matrix = self.values[operand.upper()], self.probe.matrices[operand.upper()]
+        if matrix.layout:
+            return words
+        addresses = tile_addresses(self.probe.instruction, operand, matrix.descriptor.bits)
+        return words.view(np.uint8).take(addresses, axis=1)
+
+    def logical(self) -> tuple[Array, Array, Array, Array | None]:
+        """The matrices a (dense), b and c, and the metadata."""
+        if self.raw:
+            a, b, c, metadata = read(self.probe.instruction, *self.operands())
+        else:
+            (a, b, c), metadata = (self.values[name] for name in "ABC"), self.values.get("E")
+        return a if metadata is None else sparsity.expand(self.form, a, metadata), b, c, metadata
 
     def expected(self) -> Array:
-        if self.raw:
-            return self._executed()
         options = {name: value for name, value in self.options.items() if name != "swizzle"}
-        return self.form.reference(*self.logical(), metadata=self.values.get("E"), **options)
-
-    def _executed(self) -> Array:
-        instruction, words = self.probe.instruction, dict(self.values)
-        for name, operand in (("A", "a"), ("B", "b")):
-            if not (matrix := self.probe.matrices[name]).layout:
-                addresses = tile_addresses(instruction, operand, matrix.descriptor.bits)  # type: ignore[arg-type]
-                words[name] = words[name].view(np.uint8).take(addresses, axis=1)
-        metadata = words["E"].view(np.uint32)[..., 0] if self.form.sparse else None
-        return execute(
-            instruction, *(words[name] for name in "ABC"), metadata, self.probe.accumulate
-        )  # type: ignore[arg-type]
+        a, b, c, metadata = self.logical()
+        d = self.form.reference(a, b, c, metadata=metadata, **options)
+        return write(self.form, d) if self.raw else d
 
 
 def cases(form: Form, raw: bool = False, brief: bool = False) -> list[Case]:

@@ -65,7 +65,7 @@ class Checker:
         got_bits, expected_bits = (x.view(f"u{x.itemsize}") for x in (got, expected))
         wrong = got_bits != expected_bits
         if case.form.a.is_float and not self.bit_for_bit:
-            wrong &= ~within_bound(case.form, case.logical(), got, expected)
+            wrong &= ~within_bound(case.form, case.logical()[:3], got, expected)
         if not wrong.any():
             return None
         first = tuple(np.argwhere(wrong)[0].tolist())

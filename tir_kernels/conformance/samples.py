@@ -163,7 +163,7 @@ def _palette(mixture: Mixture, dtype: DType) -> Array:
 
 
 def draw(form: Form, operand: str, trials: Sequence[str], shape: tuple[int, ...]) -> Array:
-    """[trial, *shape] values for "A", "B", "C" or the metadata "E"; each trial names its pattern."""
+    """[trial, *shape] values for "A", "B", "C" or the metadata "E". A trial names a pattern."""
     count = len(trials) * prod(shape)
     picks = hashed(f"{form.name} {operand}", -(-count // 4)).astype("<u8").view("<u2")[:count]
     picks = picks.reshape(len(trials), *shape) & _PALETTE - 1

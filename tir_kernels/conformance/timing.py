@@ -80,7 +80,7 @@ def _crowd(form: Form) -> tuple[int, int]:
 
 
 def program(form: Form, blocks: int) -> tirx.PrimFunc:
-    """`Clocks` gets each block's cycles alone, cycles in a crowd, and the crowd's start and end in ns."""
+    """`Clocks` gets a block's cycles alone and in a crowd, and the crowd's start and end in ns."""
     mma, (groups, chains) = form.instruction(), _crowd(form)
     counts = {operand.name: operand.count for operand in mma.operands}
     word, sum_type = register_type(form.a), register_type(form.d, accumulator=True)
@@ -166,7 +166,7 @@ def program(form: Form, blocks: int) -> tirx.PrimFunc:
     return timed
 
 
-def _compile(arch: Arch, blocks: int, form: Form) -> Binary:
+def compile_timer(arch: Arch, blocks: int, form: Form) -> Binary:
     return Binary.of(lower_handwritten(program(form, blocks), arch))
 
 
@@ -196,8 +196,10 @@ def time_forms(
     """For each form its timing, or why there is none."""
     blocks = driver.gpu().sm_count
     with Workers(jobs) as workers:
-        binaries = list(workers.map(partial(_compile, arch, blocks), forms))
+        binaries = list(workers.map(partial(compile_timer, arch, blocks), forms))
     with gpu_lock():
         for form, binary in zip(forms, binaries, strict=True):
-            lost = isinstance(binary, Lost)
-            yield f"{form.name}: {binary.reason}" if lost else _measure(form, binary, blocks)
+            if isinstance(binary, Lost):
+                yield f"{form.name}: {binary.reason}"
+            else:
+                yield _measure(form, binary, blocks)
