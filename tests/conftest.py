@@ -7,6 +7,14 @@ from intrinsics import archs
 from tir_kernels.runtime import backends, driver, lock
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-forms",
+        action="store_true",
+        help="run the probe of every tensor-core form, not a covering sample",
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     """One empty cache for the run, shared by xdist's workers; the user's own is left alone."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import cache as once
 from functools import cached_property
 from pathlib import Path
@@ -20,17 +20,17 @@ from schedules import choose, recipes
 from schedules.errors import ScheduleError
 from schedules.lowering import pipeline
 from schedules.lowering.lowered import Lowered
-from schedules.problem import parse_shape
+from schedules.problem import Shape
 
 from .problem import Problem
 from .runtime import backends, cache, nvrtc
 from .runtime.binary import Binary
 from .runtime.executable import Executable
 from .runtime.resources import Resources
-from .runtime.signature import Names, Size, evaluate
+from .runtime.signature import Names, Size
+from .shapes import ShapeLike, sizes_for
 
 Schedule = Callable[[tvm.s_tir.Schedule], Any]
-ShapeLike = int | str | Iterable[int] | Mapping[str, int]
 
 
 class Kernel:
@@ -50,7 +50,7 @@ class Kernel:
         self._variant = once(self._compile)
         self._any_shape = self._variant(())
         # What the text properties show: for a ragged Problem, the build that will really run.
-        self._shown = self._any_shape.suited_to(self._sizes(None)) if problem else self._any_shape
+        self._shown = self._at(None, problem.shape)[0] if problem else self._any_shape
 
     def __call__(self, *arrays: Any, backend: str = "auto") -> None:
         self._any_shape(*arrays, backend=backend)
@@ -111,46 +111,26 @@ class Kernel:
 
     @cached_property
     def _extents(self) -> list[Size] | None:
-        """M, N and K in terms of the program's sizes, if it is a matmul."""
-        if self.problem:
-            return ["M", "N", "K"]
+        """M, N and K in terms of the program's sizes, if it is known to be a matmul."""
+        if self.problem or pipeline.has_threads(self.program):
+            named = set(self._any_shape.signature.symbols) == {"M", "N", "K"}
+            return ["M", "N", "K"] if named else None
         try:
             extents = schedules.find_matmul(tvm.s_tir.Schedule(self.program)).extents
-        except (ScheduleError, tvm.error.InternalError, ValueError):
+        except ScheduleError:
             return None
         names = Names()
         names.parameters(self.program.params)
         return [names.size(extent) for extent in extents]
 
-    def _sizes(self, shape: ShapeLike | None) -> dict[str, int]:
-        """The symbolic sizes that `shape` means: M x N x K, or the program's own sizes by name."""
-        signature = self._any_shape.signature
-        symbols = signature.symbols
+    def _at(self, shape: ShapeLike | None, default: Shape) -> tuple[Executable, dict[str, int]]:
+        """The sizes that `shape` means, and what runs on fresh arrays of those sizes."""
         if shape is None and self.problem:
             shape = self.problem.shape
-        if shape is None or isinstance(shape, Mapping):
-            sizes = {str(name): int(size) for name, size in (shape or {}).items()}
-        else:
-            wanted = parse_shape(shape)
-            extents: list[Size] = self._extents or [
-                *sorted(set(symbols) & {*"MNK"}, key="MNK".find)
-            ]
-            if len(extents) != len(wanted):
-                if len(set(wanted)) > 1 or not symbols:
-                    raise ValueError(f"{signature} is no matmul; give its sizes by name, if any")
-                extents, wanted = [*symbols], (wanted[0],) * len(symbols)  # type: ignore[assignment]
-            sizes = {e: size for e, size in zip(extents, wanted, strict=True) if isinstance(e, str)}
-            if set(sizes) == set(symbols):
-                actual = tuple(evaluate(extent, sizes) for extent in extents)
-                if actual != wanted:
-                    raise ValueError(f"the program's shape is {actual}, and can't be {wanted}")
-        if set(sizes) != set(symbols) or min(sizes.values(), default=1) < 1:
-            raise ValueError(
-                f"{signature} has the symbolic sizes {symbols}, and got {sizes};"
-                " give a shape, MxNxK or by name, with every size at least 1"
-            )
-        signature.require_indexable(sizes)
-        return sizes
+        sizes = sizes_for(self._any_shape.signature, self._extents, shape, default)
+        executable = self._any_shape.suited_to(sizes)
+        executable.signature.require_indexable(sizes)
+        return executable, sizes
 
 
 def build(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import typer
 
-from .reporting import ReportingGroup
+from . import doctor, intrinsics, ladder, run, schedules
+from .reporting import AsJson, ReportingGroup
 
 app = typer.Typer(
     cls=ReportingGroup,
@@ -15,8 +16,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-bench_app = typer.Typer(help="Run a benchmark suite on the GPU.")
+app.command("run")(run.run)
+app.command("schedules")(schedules.list_schedules)
+app.command("doctor")(doctor.doctor)
+
+bench_app = typer.Typer(help="Run a benchmark suite on the GPU; without one, the ladder.")
+bench_app.command("ladder")(ladder.ladder)
+bench_app.command("intrinsics")(intrinsics.bench)
+app.add_typer(intrinsics.app, name="intrinsics")
 app.add_typer(bench_app, name="bench")
+
+
+@bench_app.callback(invoke_without_command=True)
+def _default_suite(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        ladder.ladder(as_json=as_json)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""How every command ends: one JSON value or text, an exit status, and no traceback for a mistake."""
+"""How a command ends: text or one JSON value, an exit status, and no traceback for a mistake."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import CompileError, KernelFault
+from ..runtime import toolchain
 
 WRONG, BAD_USAGE = 1, 2
 
@@ -25,12 +26,15 @@ def print_json(value: Any) -> None:
 class ReportingGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["json"] = "--json" in args
+        ctx.meta["command"] = args[0] if args else None
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(str(message))
             try:
+                if ctx.meta["command"] != "doctor":
+                    toolchain.require_pinned_tvm()
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # Typer ends quietly

@@ -128,7 +128,7 @@ def numpy_type(name: str) -> np.dtype[Any]:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
-    """A host array that is aligned as the GPU's allocations are, for the simulator sees addresses."""
+    """A host array aligned as the GPU's allocations are, since the simulator sees addresses."""
     size = math.prod(shape) * numpy_type(dtype).itemsize
     memory = np.empty(size + _ALLOCATION_ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALLOCATION_ALIGNMENT

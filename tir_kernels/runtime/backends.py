@@ -14,9 +14,9 @@ from . import driver
 BACKENDS = ("auto", "gpu", "sim")
 
 
-def default_arch() -> Arch:
+def default_arch(device: int = 0) -> Arch:
     """This machine's GPU, or Hopper if it has none."""
-    return (None if driver.why_no_gpu() else driver.gpu().arch) or archs.SM_90A
+    return (None if driver.why_no_gpu() else driver.gpu(device).arch) or archs.SM_90A
 
 
 def requested(backend: str = "auto") -> str:

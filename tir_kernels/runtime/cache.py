@@ -1,4 +1,4 @@
-"""The disk cache. An entry is its key's and contents' SHA-256, then the contents: zlib over JSON."""
+"""The disk cache. An entry is a SHA-256 of its key and contents, then those: zlib over JSON."""
 
 from __future__ import annotations
 

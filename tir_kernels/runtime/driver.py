@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +34,7 @@ def call(function: Any, *args: Any) -> Any:
 
 
 class Gpu:
-    """One device. Driver calls go inside `with gpu:`, which leaves the caller's context as it was."""
+    """One device. Driver calls go inside `with gpu:`, which restores the caller's context."""
 
     def __init__(self, index: int) -> None:
         device = call(cu.cuDeviceGet, index)
@@ -69,14 +69,18 @@ class Gpu:
             return arch.capability == self.capability
         return arch.capability <= self.capability
 
-    @property
+    @cached_property
     def arch(self) -> Arch | None:
         fitting = (a for a in archs.ALL if self.runs(a) and a.shared_bytes <= self.shared_bytes)
         return max(fitting, key=lambda arch: arch.capability, default=None)
 
 
-@cache
 def gpu(index: int = 0) -> Gpu:
+    return _gpu(index)
+
+
+@cache
+def _gpu(index: int) -> Gpu:
     if reason := why_no_gpu():
         raise ValueError(f"this needs a GPU, and none is usable: {reason}")
     return Gpu(index)
@@ -117,7 +121,7 @@ def _load_tvm_cuda() -> str | None:
 
 @contextmanager
 def allocated(size: int, stream: int = 0) -> Iterator[int]:
-    """The address of memory that is valid for the work put on `stream` meanwhile, even in a graph."""
+    """The address of memory for the work put on `stream` meanwhile, even in a captured graph."""
     address = call(cu.cuMemAllocAsync, max(size, 1), cu.CUstream(stream))
     try:
         yield int(address)

@@ -90,10 +90,21 @@ class Executable:
             self._loaded[device] = launch.load(self.binary, gpu)
         return Launch(self._loaded[device], self.binary, gpu, sizes)
 
-    def simulate(self, values: Sequence[Any]) -> None:
+    def simulate(self, values: Sequence[Any], seed: int = 0) -> None:
         from ..simulator import simulate
 
-        simulate(self.lowered, list(values))
+        simulate(self.lowered, list(values), seed=seed)
+
+    def require_simulable(self, sizes: Sizes) -> None:
+        from ..simulator import require_within_limit
+
+        stand_ins = [
+            sizes.get(p.name, 1)
+            if p.dims is None
+            else np.broadcast_to(np.zeros((), arrays.numpy_type(p.dtype)), p.shape(sizes))
+            for p in self.signature.parameters
+        ]
+        require_within_limit(self.lowered, stand_ins)
 
     def __call__(self, *given: Any, backend: str = "auto") -> None:
         parameters = self.signature.parameters

@@ -77,13 +77,18 @@ def compile_cuda(source: str, arch: Arch) -> Cubin:
 
 
 @once
-def compiler() -> str:
-    """NVRTC's version, down to its build, and that of the headers."""
-    # The API tells only major and minor; the PTX's banner has the rest.
+def version() -> str:
+    """The API tells only major and minor; the PTX's banner has the build too."""
     banner = _run("", ["--gpu-architecture=compute_80", "--no-cache"]).ptx
     release = re.search(r"V(\d[\d.]*)", banner)
-    headers = toolchain.version("nvidia-cuda-runtime") or "the toolkit"
-    return f"NVRTC {release[1] if release else banner}, headers of {headers}"
+    return f"NVRTC {release[1] if release else banner}"
+
+
+@once
+def compiler() -> str:
+    """Names NVRTC and the headers, for cache keys. A wheel's version needs no loading."""
+    wheels = [toolchain.version(f"nvidia-cuda-{part}") for part in ("nvrtc", "runtime", "cccl")]
+    return f"{wheels} {wheels[0] or version()} {[str(path) for path in toolchain.include_dirs()]}"
 
 
 def _trimmed(source: str) -> str:

@@ -174,24 +174,29 @@ class Names:
 
 def written_parameters(program: tirx.PrimFunc) -> list[bool | None]:
     """For each parameter, whether the function writes it; None if it may, through a pointer."""
-    targets: list[Any] = []
-    calls: list[Any] = []
-    aliases: list[Any] = []
-    tvm_ffi.structural_walk(
-        program.body,
-        [
-            (tirx.BufferStore, lambda store: targets.append(store.buffer)),
-            (tvm.ir.Call, calls.append),
-            (tirx.DeclBuffer, aliases.append),
-            (tvm.s_tir.SBlock, lambda block: aliases.extend(block.match_buffers)),
-        ],
-    )
-    # Maths functions give a number. Whatever takes or gives a pointer may write through it.
-    opaque = aliases or any(str(getattr(call.ty, "dtype", "")) in ("", "void") for call in calls)
+    targets = [store.buffer for store in nodes(program.body, tirx.BufferStore)]
+    unseen = None if may_write_through_pointers(program) else False
     return [
-        any(target.same_as(parameter) for target in targets) or (None if opaque else False)
+        any(target.same_as(parameter) for target in targets) or unseen
         for parameter in program.params
     ]
+
+
+def may_write_through_pointers(program: tirx.PrimFunc) -> bool:
+    """Maths functions give a number; other calls, and buffers that alias another, may write."""
+    calls = nodes(program.body, tvm.ir.Call)
+    return (
+        any(str(getattr(call.ty, "dtype", "")) in ("", "void") for call in calls)
+        or any(block.match_buffers for block in nodes(program.body, tvm.s_tir.SBlock))
+        or bool(nodes(program.body, tirx.DeclBuffer))
+    )
+
+
+def nodes(root: Any, kind: Any) -> list[Any]:
+    """Every `kind` under `root`, each after its parts."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, [(kind, found.append)])
+    return found
 
 
 def evaluate(size: Size, sizes: Sizes) -> int:

@@ -1,0 +1,1 @@
+"""Timing kernels against each other and against cuBLAS."""

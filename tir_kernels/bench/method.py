@@ -1,0 +1,171 @@
+"""The one way that kernels are timed. docs/benchmarks.md gives the reasons."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from ..golden import inputs
+from ..runtime import driver, launch
+from ..runtime.binary import Binary
+from ..runtime.driver import call
+from ..runtime.signature import Parameter
+from . import cublas
+
+BURST_SECONDS = 0.02
+REST_SECONDS = 0.1
+L2_MULTIPLE = 3
+MAX_LAUNCHES = 1000
+# A prime number of random values, repeated; no two rows of a matrix then start alike.
+_PERIOD = 4_194_301
+_ALIGNMENT = 1024
+
+# Puts the call with this number on the stream.
+Enqueue = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A binary at given sizes; or with a `cublas_layout`, cuBLAS on the arrays that it takes."""
+
+    binary: Binary
+    sizes: dict[str, int]
+    cublas_layout: str | None = None
+
+    def to_json(self) -> list[Any]:
+        return [self.binary.to_json(), self.sizes, self.cublas_layout]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> Contender:
+        return cls(Binary.from_json(stored[0]), *stored[1:])
+
+
+def measure(contenders: Sequence[Contender], rounds: int) -> list[float]:
+    """Each contender's median seconds a call. The caller holds the GPU lock."""
+    with prepared(contenders) as calls:
+        return alternate(calls, rounds)
+
+
+@contextmanager
+def prepared(contenders: Sequence[Contender]) -> Iterator[list[Enqueue]]:
+    """The contenders loaded, with their data on the GPU."""
+    with driver.gpu() as gpu, ExitStack() as stack:
+        data = _Data(gpu, stack)
+        calls = [_enqueuer(contender, data) for contender in contenders]
+        driver.synchronize()
+        yield calls
+        driver.synchronize(stream())
+
+
+def alternate(calls: Sequence[Enqueue], rounds: int) -> list[float]:
+    """Median seconds a call. Each call puts its work on `stream()`; use it inside `with gpu:`."""
+    with ExitStack() as stack:
+        events = [call(cu.cuEventCreate, 0) for _ in range(2)]
+        for event in events:
+            stack.callback(cu.cuEventDestroy, event)
+        spoiler_bytes = 2 * driver.gpu().l2_bytes
+        spoiler = stack.enter_context(driver.allocated(spoiler_bytes, stream()))
+        queue = cu.CUstream(stream())
+
+        def seconds(enqueue: Enqueue, graph: Any) -> float:
+            # The untimed work empties L2, wakes the clocks and hides the graph's launch.
+            call(cu.cuMemsetD8Async, spoiler, 0, spoiler_bytes, queue)
+            enqueue(-1)
+            call(cu.cuEventRecord, events[0], queue)
+            call(cu.cuGraphLaunch, graph, queue)
+            call(cu.cuEventRecord, events[1], queue)
+            call(cu.cuEventSynchronize, events[1])
+            return float(call(cu.cuEventElapsedTime, *events)) / 1e3
+
+        bursts = []
+        for enqueue in calls:
+            enqueue(0)  # loads the module; cuBLAS makes its handle and workspace
+            trial = stack.enter_context(_captured(enqueue, 2))
+            estimate = min(seconds(enqueue, trial) for _ in range(2)) / 2
+            count = min(max(round(BURST_SECONDS / max(estimate, 1e-7)), 1), MAX_LAUNCHES)
+            bursts.append((enqueue, stack.enter_context(_captured(enqueue, count)), count))
+        samples: list[list[float]] = [[] for _ in calls]
+        for turn, place in itertools.product(range(rounds), range(len(calls))):
+            which = (turn + place) % len(calls)
+            enqueue, graph, count = bursts[which]
+            time.sleep(REST_SECONDS)
+            samples[which].append(seconds(enqueue, graph) / count)
+        return [statistics.median(times) for times in samples]
+
+
+@cache
+def stream() -> int:
+    """One for the whole process: torch keeps a cuBLAS workspace for each stream it has seen."""
+    return int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+
+
+@contextmanager
+def _captured(enqueue: Enqueue, count: int) -> Iterator[Any]:
+    queue = cu.CUstream(stream())
+    call(cu.cuStreamBeginCapture, queue, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        for number in range(count):
+            enqueue(number)
+    finally:
+        graph = call(cu.cuStreamEndCapture, queue)
+    runnable = call(cu.cuGraphInstantiate, graph, 0)
+    cu.cuGraphDestroy(graph)
+    try:
+        call(cu.cuGraphUpload, runnable, queue)
+        yield runnable
+    finally:
+        cu.cuGraphExecDestroy(runnable)
+
+
+class _Data:
+    """Random arrays on the GPU. Contenders that take the same arrays get the very same memory."""
+
+    def __init__(self, gpu: driver.Gpu, stack: ExitStack) -> None:
+        self.gpu = gpu
+        self._stack = stack
+        self.copies = cache(self._copies)
+
+    def allocate(self, size: int) -> int:
+        return self._stack.enter_context(driver.allocated(size))
+
+    def _copies(self, place: int, dtype: str, size: int, count: int) -> list[int]:
+        stride = -(-size // _ALIGNMENT) * _ALIGNMENT
+        start = self.allocate(stride * count)
+        block = _random_bytes(place, dtype)
+        for offset in range(0, stride * count, block.size):
+            driver.upload(start + offset, block[: stride * count - offset])
+        return [start + stride * copy for copy in range(count)]
+
+
+def _random_bytes(seed: int, dtype: str) -> Any:
+    return inputs.random_values(np.random.default_rng(seed), (_PERIOD,), dtype).view(np.uint8)
+
+
+def _enqueuer(contender: Contender, data: _Data) -> Enqueue:
+    binary, sizes = contender.binary, contender.sizes
+    parameters = binary.signature.parameters
+    total = sum(parameter.nbytes(sizes) for parameter in parameters)
+    count = min(max(-(-L2_MULTIPLE * data.gpu.l2_bytes // total), 2), MAX_LAUNCHES)
+    numbers = inputs.scalars(parameters, sizes)
+
+    def values(place: int, parameter: Parameter) -> list[int]:
+        if parameter.dims is None:
+            return [numbers[parameter.name]] * count
+        return data.copies(place, parameter.dtype, parameter.nbytes(sizes), count)
+
+    sets = list(zip(*itertools.starmap(values, enumerate(parameters)), strict=True))
+    if contender.cublas_layout:
+        return cublas.enqueuer(parameters, sizes, contender.cublas_layout, sets, stream())
+    run = launch.Launch(launch.load(binary, data.gpu), binary, data.gpu, sizes)
+    # Calls on one stream follow each other, so they can share their workspace.
+    scratch = itertools.cycle([data.allocate(w.nbytes(sizes)) for w in binary.signature.workspace])
+    return lambda number: run(sets[number % count], stream(), lambda *_: nullcontext(next(scratch)))

@@ -1,0 +1,161 @@
+"""The files that users give: Python with a schedule or a program, and .npy matrices."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import inspect
+import linecache
+import os
+import re
+import sys
+import traceback
+import types
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+
+from intrinsics.dtypes import BF16, DType
+from schedules.errors import ScheduleError
+from schedules.lowering.handwritten import respelling
+
+from ..runtime.arrays import Array
+
+
+def load_schedule(spelling: str | None) -> str | Callable[[Any], Any] | None:
+    """A recipe's name stays as it is; FILE.py:function becomes the function."""
+    if spelling is None or not re.search(r"\.py(:|$)", spelling.strip(), re.IGNORECASE):
+        return spelling
+    path, function = _named("--schedule", spelling)
+    if not callable(function) or isinstance(function, tvm.tirx.PrimFunc):
+        kind = type(function).__name__
+        raise TypeError(f"--schedule {spelling} is a {kind}, not a function of a Schedule")
+
+    @wraps(function)
+    def schedule(sch: Any) -> None:
+        with _users_code(path):
+            function(sch)
+
+    return schedule
+
+
+def load_program(flag: str, spelling: str) -> Any:
+    """A prim_func, an IRModule of one, or what a function that needs no arguments gives."""
+    path, program = _named(flag, spelling)
+    if inspect.isfunction(program):
+        with _users_code(path):
+            program = program()
+    if isinstance(program, tvm.IRModule) and len(program.functions) == 1:
+        (program,) = program.functions.values()
+    if not isinstance(program, tvm.tirx.PrimFunc):
+        raise TypeError(f"{flag} {spelling} gives a {type(program).__name__}, not a prim_func")
+    return program
+
+
+def _named(flag: str, spelling: str) -> tuple[Path, Any]:
+    file, colon, name = (part.strip() for part in spelling.rpartition(":"))
+    path = Path(file if colon else name).expanduser().resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"{flag}: there is no file {path}; write FILE.py:name")
+    module = _module(path)
+    if colon and hasattr(module, name):
+        return path, getattr(module, name)
+    own = [
+        key
+        for key, value in vars(module).items()
+        if isinstance(value, tvm.tirx.PrimFunc | tvm.IRModule)
+        or (inspect.isfunction(value) and value.__module__ == module.__name__)
+    ]
+    problem = f"{path.name} has no {name!r}" if colon else f"write {path.name}:NAME"
+    raise ValueError(f"{flag}: {problem}; it defines {', '.join(own) or 'no function'}")
+
+
+@cache
+def _module(path: Path) -> types.ModuleType:
+    """Run a file as Python would run a script, but not as __main__, and leave no bytecode."""
+    module = types.ModuleType(f"tirk_file_{uuid.uuid4().hex}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))
+    with _users_code(path):
+        data = path.read_bytes()
+        is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell saves
+        source = importlib.util.decode_source(data.decode("utf-16").encode() if is_utf16 else data)
+        # TVMScript reads a function's source again, through this cache.
+        linecache.cache[str(path)] = (len(source), None, f"{source}\n".splitlines(True), str(path))
+        exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextlib.contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Its prints go to stderr, to keep --json clean, and its errors say where they arose."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        where = f"{path}:{frames[-1].lineno}" if frames else str(path)
+        if isinstance(error, ScheduleError):
+            raise ScheduleError(f"{where}: {error}") from error
+        advice = respelling(str(error))
+        said = f"{where}: {type(error).__name__}: {error}"
+        raise ValueError(f"{said}\n{advice}" if advice else said) from error
+
+
+def load_matrix(flag: str, path: Path) -> Array:
+    """Mapped, not read, so that one too large is refused at once."""
+    try:
+        with path.open("rb") as file:
+            is_npy = file.read(6) == np.lib.format.MAGIC_PREFIX
+        if not is_npy:
+            raise ValueError("it is no .npy file; write one with numpy.save")
+        matrix: Array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        if "mmap length" in reason:
+            reason = "it is shorter than its header says"
+        raise ValueError(f"{flag}: can't read {path}: {reason}") from None
+    if matrix.dtype == np.dtype("V2"):  # how numpy.save writes bfloat16
+        matrix = matrix.view(BF16.numpy)
+    elif matrix.dtype.kind not in "biuf":
+        raise TypeError(f"{flag}: {path} holds {matrix.dtype}, not real numbers")
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(
+            f"{flag}: {path} has the shape {matrix.shape}; a non-empty matrix is needed"
+        )
+    return matrix
+
+
+def converted(flag: str, matrix: Array, dtype: DType) -> Array:
+    """Rounded to `dtype`. A finite value must stay finite."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(matrix).astype(dtype.numpy)
+        lost = np.argwhere(np.isfinite(matrix) & ~np.isfinite(result))
+    if lost.size:
+        row, column = lost[0]
+        raise ValueError(
+            f"{flag}: {matrix[row, column]} at row {row}, column {column} is too large for {dtype}"
+        )
+    return result
+
+
+def require_writable(flag: str, path: Path) -> None:
+    """Asked before the work, which would otherwise be lost."""
+    if path.is_dir():
+        raise ValueError(f"{flag}: {path} is a folder; name a file")
+    if not path.parent.is_dir():
+        raise ValueError(f"{flag}: there is no folder {path.parent}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"{flag}: {path} is not writable")
+
+
+def save_matrix(path: Path, matrix: Array) -> None:
+    """.npy has no bfloat16, so that is widened to float32, which holds it exactly."""
+    with path.open("wb") as file:
+        np.save(file, matrix.astype(np.float32) if matrix.dtype == BF16.numpy else matrix)

@@ -1,0 +1,188 @@
+"""`tirk run`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..errors import KernelFault, WrongResult
+from ..problem import Problem
+from . import options
+from .reporting import WRONG, AsJson, print_json
+
+if TYPE_CHECKING:
+    from ..kernel import Kernel
+
+DEFAULT_SHAPES = {"gpu": (4096, 4096, 4096), "sim": (256, 256, 128)}
+
+
+def run(
+    op: options.Op = "matmul",
+    dtype: options.Dtype = None,
+    shape: options.Shape = None,
+    out_dtype: options.OutDtype = None,
+    layout: options.Layout = None,
+    arch: options.Arch = None,
+    schedule: options.Schedule = None,
+    program: options.Program = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:prim_func", help="Plain loops to hold a --program to."),
+    ] = None,
+    backend: options.Backend = "auto",
+    a: Annotated[Path | None, typer.Option("--a", metavar="A.npy", help="A, M x K.")] = None,
+    b: Annotated[Path | None, typer.Option("--b", metavar="B.npy", help="B, K x N.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="C.npy", help="Save A @ B here.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the test data.")] = 0,
+    timed: Annotated[bool, typer.Option("--time/--no-time", help="Time it, on a GPU.")] = True,
+    processes: options.Processes = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Build a kernel, run it, check it against its golden and time it.
+
+    The default shape is 4096 on a GPU, and 256x256x128 on the simulator.
+    """
+    flags = {"dtype": dtype, "shape": shape, "out_dtype": out_dtype, "layout": layout}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    problem = Problem(op, arch=arch, **given)  # a mistake shows before the slow imports
+    if (a is None) != (b is None) or (out and not a):
+        raise ValueError("--a and --b go together, and --out needs them")
+    if reference and not program:
+        raise ValueError("--reference goes with --program")
+    if a and program:
+        raise ValueError("--a and --b are for the built-in matmul; call a --program from Python")
+
+    from ..bench.race import benchmark
+    from ..kernel import build
+    from ..runtime import backends
+    from . import files
+
+    target = problem.arch or backends.default_arch()
+    backend = backends.choose(backend, target)
+    operands = None
+    if a and b:
+        problem, operands = _from_files(a, b, out, op, given)
+    elif shape is None:
+        problem = Problem(op, shape=DEFAULT_SHAPES[backend], **given)
+    what = files.load_program("--program", program) if program else problem
+    kernel = build(what, files.load_schedule(schedule), arch=target)
+    if program:
+        _require_as_flagged(kernel, problem, given)
+    golden = files.load_program("--reference", reference) if reference else None
+    sizes = kernel._at(shape if program else None, problem.shape)[1]
+    result: dict[str, Any] = {
+        "ok": True,
+        "backend": backend,
+        "schedule": kernel.schedule,
+        "arch": target.name,
+        "problem": f"{program} {kernel._any_shape.signature}" if program else str(problem),
+        "sizes": sizes,
+        "resources": asdict(kernel.resources),
+    }
+
+    def say(label: str, text: object) -> None:
+        if not as_json:
+            print(f"{label:<9} {text}".replace("\n", "\n" + " " * 10), flush=True)
+
+    say("problem", result["problem"] + "".join(f" {n}={v}" for n, v in sizes.items() if program))
+    say("schedule", f"{kernel.schedule}, for {target}")
+    say("kernel", kernel.resources)
+    try:
+        if operands:
+            result["checked"] = _check_operands(kernel, problem, operands, backend, out)
+        else:
+            result["checked"] = _check(kernel, golden, given.get("layout"), sizes, backend, seed)
+    except KernelFault as fault:
+        if not as_json:
+            raise
+        print_json(result | {"ok": False, "error": str(fault)})
+        raise typer.Exit(WRONG) from None
+    say("ran", "on the GPU" if backend == "gpu" else "simulated on the CPU, so nothing is timed")
+    say("checked", "\n".join(f"{data}: {how}" for data, how in result["checked"].items()))
+    if out:
+        say("saved", out)
+    if backend == "gpu" and timed:
+        timing = benchmark(kernel, sizes, processes=processes)
+        result |= asdict(timing)
+        say("time", f"{timing}\n{timing.machine}")
+    if as_json:
+        print_json(result)
+
+
+def _from_files(
+    a: Path, b: Path, out: Path | None, op: str, given: dict[str, Any]
+) -> tuple[Problem, list[Any]]:
+    """The problem that two matrices make, and them as its layout stores them."""
+    from . import files
+
+    left, right = files.load_matrix("--a", a), files.load_matrix("--b", b)
+    if out:
+        files.require_writable("--out", out)
+        if out.exists() and (out.samefile(a) or out.samefile(b)):
+            raise ValueError(f"--out {out} would overwrite an input; name another file")
+    if left.shape[1] != right.shape[0]:
+        raise ValueError(
+            f"--a is {left.shape} and --b is {right.shape}; they must be M x K and K x N,"
+            " whatever the layout"
+        )
+    held = left.dtype.name, right.dtype.name
+    if "dtype" not in given and held not in (("float16",) * 2, ("bfloat16",) * 2):
+        raise TypeError(
+            f"the files hold {held[0]} and {held[1]}; to round them, add --dtype fp16 or bf16"
+        )
+    shape = left.shape[0], right.shape[1], left.shape[1]
+    problem = Problem(op, **{"dtype": held, "shape": shape} | given)
+    if problem.shape != shape:
+        raise ValueError(f"--shape is {problem.shape}, and the files make {shape}; leave it out")
+    matrices = (
+        files.converted("--a", left, problem.dtype),
+        files.converted("--b", right, problem.dtype),
+    )
+    return problem, [x if n == "n" else x.T for x, n in zip(matrices, problem.layout, strict=True)]
+
+
+def _check_operands(
+    kernel: Kernel, problem: Problem, operands: list[Any], backend: str, out: Path | None
+) -> dict[str, str]:
+    from ..golden import check, product
+    from . import files
+
+    executable, sizes = kernel._at(None, problem.shape)
+    check.backend_for(executable, sizes, backend)
+    case = product.case_of(problem, operands, "your data")
+    (result,) = check.verify(executable, sizes, case, backend).values()
+    if out:
+        files.save_matrix(out, result)
+    return {case.data: case.how}
+
+
+def _require_as_flagged(kernel: Kernel, problem: Problem, given: dict[str, Any]) -> None:
+    """A --program has its own types, which the flags may only repeat."""
+    signature = kernel._any_shape.signature
+    held = {parameter.dtype for parameter in signature.parameters}
+    for flag in ("dtype", "out_dtype"):
+        if flag in given and getattr(problem, flag).carrier not in held:
+            raise ValueError(f"the program takes {signature}; drop --{flag.replace('_', '-')}")
+
+
+def _check(
+    kernel: Kernel, golden: Any, layout: str | None, sizes: dict[str, int], backend: str, seed: int
+) -> dict[str, str]:
+    from ..golden.check import check, check_without_golden, matmul_like
+    from ..golden.loops import why_no_golden
+
+    if golden is not None or why_no_golden(kernel.program) is None:
+        return check(kernel, sizes, backend=backend, seed=seed, reference=golden).compared
+    matmul = matmul_like(kernel, sizes, layout)
+    if matmul is None:
+        compared = check_without_golden(kernel, sizes, backend, seed)
+        return {data: f"{how}; for values, give --reference" for data, how in compared.items()}
+    try:
+        compared = check(kernel, sizes, backend=backend, seed=seed, reference=matmul).compared
+    except WrongResult as fault:
+        advice = f"It was held to {matmul}. If it is something else, give --layout or --reference."
+        raise WrongResult(f"{fault}\n{advice}") from fault
+    return {data: f"{how}, against {matmul}" for data, how in compared.items()}

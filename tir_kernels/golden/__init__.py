@@ -1,0 +1,1 @@
+"""What a kernel must give, and the check that it does."""

@@ -1,0 +1,138 @@
+"""Running a kernel against its golden."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from tvm import tirx
+
+from ..errors import WrongResult
+from ..kernel import Kernel
+from ..problem import Problem
+from ..runtime import backends
+from ..runtime.arrays import Array
+from ..runtime.executable import Executable
+from ..runtime.signature import Names, Sizes
+from ..shapes import ShapeLike
+from . import inputs, product, program
+from .expected import Case, Interval, describe_failure
+from .guarded import run_guarded
+
+# For a program with symbolic sizes: no multiple of any tile, and small enough to simulate.
+DEFAULT_SHAPE = (136, 264, 72)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`compared` says, for each kind of data, what was compared and how closely."""
+
+    backend: str
+    sizes: dict[str, int]
+    compared: dict[str, str]
+
+
+def check(
+    kernel: Kernel,
+    shape: ShapeLike | None = None,
+    *,
+    backend: str = "auto",
+    seed: int = 0,
+    runs: int = 1,
+    reference: Problem | tirx.PrimFunc | None = None,
+) -> Checked:
+    """Run `kernel` on small integers and on random data; raise KernelFault if it is wrong.
+
+    `shape` is M x N x K, or the symbolic sizes by name. All `runs` must give the same bits.
+    `reference` says what a hand-written kernel computes: a Problem, or plain loops.
+    """
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"check takes what tirk.build gives, and got a {type(kernel).__name__}")
+    if runs < 1:
+        raise ValueError(f"runs is {runs}, and must be at least 1")
+    if shape is None and isinstance(reference, Problem) and kernel._extents:
+        shape = reference.shape
+    executable, sizes = kernel._at(shape, DEFAULT_SHAPE)
+    backend = backend_for(executable, sizes, backend)
+    if reference is None:
+        reference = kernel.problem or kernel.program
+    cases = _cases(reference, executable, sizes, seed)
+    for case in cases:
+        verify(executable, sizes, case, backend, runs)
+    return Checked(backend, sizes, {case.data: case.how for case in cases})
+
+
+def matmul_like(kernel: Kernel, sizes: Sizes, layout: str | None) -> Problem | None:
+    """The problem whose arrays a kernel takes, if there is one."""
+    parameters = kernel._any_shape.signature.parameters
+    shapes = [parameter.shape(sizes) for parameter in parameters]
+    if [len(shape) for shape in shapes] != [2, 2, 2]:
+        return None
+    a, b, c = (parameter.dtype for parameter in parameters)
+    for order in [layout.strip().lower()] if layout else ("nt", "nn", "tn", "tt"):
+        (m, k), (rows, n) = (shapes[i][:: 1 if order[i] == "n" else -1] for i in (0, 1))
+        if k == rows and shapes[2] == (m, n):
+            with suppress(ValueError):  # of types that no Problem has
+                return Problem("matmul", (a, b), (m, n, k), out_dtype=c, layout=order)
+    return None
+
+
+def check_without_golden(
+    kernel: Kernel, shape: ShapeLike, backend: str, seed: int
+) -> dict[str, str]:
+    """What can be checked of a kernel when nothing says what it computes."""
+    executable, sizes = kernel._at(shape, DEFAULT_SHAPE)
+    parameters, rng = executable.signature.parameters, np.random.default_rng(seed)
+    numbers = inputs.scalars(parameters, sizes)
+    arguments = [
+        numbers[p.name] if p.dims is None else inputs.random_values(rng, p.shape(sizes), p.dtype)
+        for p in parameters
+    ]
+    anything = Interval(np.array(-np.inf), np.array(np.inf))
+    outputs = [i for i, p in enumerate(parameters) if p.dims is not None and p.written is not False]
+    how = "no golden, so only that it stays inside its arrays and repeats bit for bit"
+    case = Case("random data", how, arguments, dict.fromkeys(outputs, anything))
+    verify(executable, sizes, case, backend_for(executable, sizes, backend), runs=2)
+    return {case.data: case.how}
+
+
+def backend_for(executable: Executable, sizes: Sizes, backend: str) -> str:
+    """Refuses a simulation that is too large before any golden is worked out."""
+    chosen = backends.choose(backend, executable.binary.arch)
+    if chosen == "sim":
+        executable.require_simulable(sizes)
+    return chosen
+
+
+def verify(
+    executable: Executable, sizes: Sizes, case: Case, backend: str, runs: int = 1
+) -> dict[int, Array]:
+    """The case's outputs, if they are right."""
+    outputs = run_guarded(executable, sizes, case, backend, runs)
+    for i, got in outputs.items():
+        if (wrong := case.outputs[i].wrong(got)).any():
+            name = executable.signature.parameters[i].name
+            failure = describe_failure(name, got, wrong, case.outputs[i])
+            raise WrongResult(f"wrong result on {case.data}: {failure}")
+    return outputs
+
+
+def _cases(
+    reference: Problem | tirx.PrimFunc, executable: Executable, sizes: dict[str, int], seed: int
+) -> Sequence[Case]:
+    signature = executable.signature
+    if not isinstance(reference, Problem | tirx.PrimFunc):
+        raise TypeError(f"reference must be a Problem or a prim_func, not {reference!r}")
+    func = reference.program() if isinstance(reference, Problem) else reference
+    theirs = replace(signature, parameters=Names().parameters(func.params), workspace=[])
+    if [p.dtype for p in theirs.parameters] != [p.dtype for p in signature.parameters]:
+        raise TypeError(f"the kernel takes {signature}, and its reference takes {theirs}")
+    given = [sizes.get(p.name) if p.dims is None else p.shape(sizes) for p in signature.parameters]
+    bound = theirs.bind(given)
+    if isinstance(reference, Problem):
+        shape = bound["M"], bound["N"], bound["K"]
+        return product.cases(replace(reference, shape=shape, arch=None), seed)
+    with np.errstate(all="ignore"):
+        return program.cases(func, tuple(bound.items()), seed)

@@ -1,0 +1,39 @@
+"""From a shape as a user gives it to a program's symbolic sizes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+
+from schedules.problem import Shape, parse_shape
+
+from .runtime.signature import Signature, Size, evaluate
+
+ShapeLike = int | str | Iterable[int] | Mapping[str, int]
+
+
+def sizes_for(
+    signature: Signature, extents: list[Size] | None, shape: ShapeLike | None, default: Shape
+) -> dict[str, int]:
+    """`shape` is M x N x K, or the sizes by name. `extents` are M, N and K, if it is a matmul."""
+    symbols = signature.symbols
+    if isinstance(shape, Mapping):
+        sizes = {name: operator.index(size) for name, size in shape.items()}
+        if set(sizes) != set(symbols) or min(sizes.values(), default=1) < 1:
+            raise ValueError(f"give each of the sizes {symbols}, at least 1, and not {sizes}")
+        return sizes
+    wanted = default if shape is None else parse_shape(shape)
+    sizes = dict.fromkeys(symbols, wanted[0])
+    if extents is None:
+        if shape is not None and (len(set(wanted)) > 1 or not symbols):
+            raise ValueError(
+                f"can't tell M, N and K in {signature}; give its sizes by name, if any"
+            )
+        return sizes
+    sizes |= {
+        name: size for name, size in zip(extents, wanted, strict=True) if isinstance(name, str)
+    }
+    actual = tuple(evaluate(extent, sizes) for extent in extents)
+    if shape is not None and actual != wanted:
+        raise ValueError(f"the program {signature} can't have the shape {wanted}; it has {actual}")
+    return sizes
