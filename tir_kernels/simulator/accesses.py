@@ -1,0 +1,284 @@
+"""Ordinary loads, stores and atomics through an address, with every check that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .clocks import VISITS, join
+from .findings import Kind
+from .lanes import Array, Lanes, Value
+from .machine import Block, Strand
+from .memory import (
+    GLOBAL_ORIGIN,
+    LOCAL_SEGMENT,
+    SEGMENT_BITS,
+    SHARED_SEGMENT,
+    WINDOW_BITS,
+    Memory,
+    Region,
+)
+from .registers import Registers
+from .shadow import ATOMIC, Access
+
+WIDEST = 16
+MBARRIER_BYTES = 8
+_WINDOW = 1 << WINDOW_BITS
+_SEGMENT = 1 << SEGMENT_BITS
+
+
+def to_generic(address: Value) -> Value:
+    """A pointer, from a pointer or from an address in the shared window."""
+    if address.dtype.itemsize == 8:
+        return address
+    return address.astype(np.uint32).astype(np.uint64) + np.uint64(SHARED_SEGMENT * _SEGMENT)
+
+
+def to_window(s: Strand, pointer: Value) -> Value:
+    """The inverse, for a pointer into shared memory."""
+    if pointer.dtype.itemsize == 8 and s.lanes.where(pointer >> SEGMENT_BITS != SHARED_SEGMENT):
+        raise s.fault(Kind.OPERAND, "takes the shared address of something that isn't shared")
+    return pointer.astype(np.uint32)
+
+
+def in_block(address: Value, rank: Value) -> Value:
+    """mapa: the same offset in the shared memory of another block of the cluster."""
+    kind = address.dtype.type
+    return address & ~kind(0xFF * _WINDOW) | rank.astype(kind) * kind(_WINDOW)
+
+
+def shared_place(s: Strand, address: int) -> tuple[Block, int]:
+    rank, offset = divmod(address % (1 << 32), _WINDOW)
+    blocks = s.group.block.cluster.blocks
+    if offset >= _WINDOW // 2:  # a little below some block's window
+        rank, offset = (rank + 1) % 0x100, offset - _WINDOW
+    if rank >= len(blocks):
+        text = f"uses shared memory of the block of rank {rank}, in a cluster of {len(blocks)}"
+        raise s.fault(Kind.BOUNDS, text)
+    return blocks[rank], offset
+
+
+def resolve(s: Strand, pointer: int) -> tuple[Memory | Registers, int, Block | None]:
+    """What a pointer points into, its offset there, and for shared memory whose it is."""
+    segment, offset = divmod(pointer, _SEGMENT)
+    if segment in s.launch.gpu.memories:
+        return s.launch.gpu.memories[segment], offset - GLOBAL_ORIGIN, None
+    if segment == SHARED_SEGMENT:
+        block, offset = shared_place(s, offset)
+        return block.memory, offset, block
+    if segment == LOCAL_SEGMENT and offset // _WINDOW in s.group.arrays:
+        return s.group.arrays[offset // _WINDOW], offset % _WINDOW - _WINDOW // 2, None
+    raise s.fault(Kind.BOUNDS, f"uses the address {pointer:#x}, which is in no buffer")
+
+
+def local_pointer(number: int) -> Value:
+    return np.uint64(LOCAL_SEGMENT * _SEGMENT + number * _WINDOW + _WINDOW // 2)
+
+
+def targets(
+    s: Strand, pointer: Value, offsets: Value
+) -> Iterator[tuple[Lanes, Memory | Registers, Value, Block | None]]:
+    """The lanes that point into each memory, and their byte offsets in it."""
+    if not pointer.ndim:
+        memory, origin, block = resolve(s, int(pointer))
+        yield s.lanes, memory, offsets + origin, block
+        return
+    signed = pointer.astype(np.int64)
+    is_global = signed >> SEGMENT_BITS > LOCAL_SEGMENT
+    for lanes, _ in s.lanes.partition(signed >> np.where(is_global, SEGMENT_BITS, WINDOW_BITS)):
+        first = int(signed[lanes.first])
+        memory, origin, block = resolve(s, first)
+        yield lanes, memory, signed - (first - origin) + offsets, block
+
+
+def check_place(memory: Memory, access: Access, verb: str, within: Region | None = None) -> None:
+    """Bounds, then alignment."""
+    starts, size = access.starts, access.size
+    outside = memory.outside(starts, size, within)
+    if outside is not None:
+        row = int(outside.argmax())
+        region = within or memory.nearest(int(starts[row]))
+        stray = max(int(starts[row]), region.end) if starts[row] >= region.offset else starts[row]
+        text = f"{verb} {memory.scope} {region.place(int(stray))}, but it has {region.extent}"
+        raise access.strand.fault(Kind.BOUNDS, text, int(access.threads[row]))
+    check_alignment(memory, access, verb)
+
+
+def check_alignment(memory: Memory, access: Access, verb: str) -> None:
+    starts, size = access.starts, access.size
+    if size > 1 and np.bitwise_or.reduce(starts) % size:
+        row = int((starts % size).argmax())
+        raise access.strand.fault(
+            Kind.MISALIGNED,
+            f"{verb} {size} bytes at once at {memory.place(int(starts[row]))}, whose address is"
+            f" {starts[row] % size} past a multiple of {size}",
+            int(access.threads[row]),
+        )
+
+
+def check_mbarriers(block: Block, access: Access, verb: str) -> None:
+    if not block.mbarriers:
+        return
+    low, high = access.starts.min(), access.starts.max() + access.size
+    for offset, barrier in block.mbarriers.items():
+        if low < offset + MBARRIER_BYTES and offset < high:
+            over = (access.starts < offset + MBARRIER_BYTES) & (
+                offset < access.starts + access.size
+            )
+            if over.any():
+                text = f"{verb} over the mbarrier at {barrier.name}\n  earlier: {barrier.site}"
+                thread = int(access.threads[over.argmax()])
+                raise access.strand.fault(Kind.BARRIER_OVERWRITTEN, text, thread)
+
+
+def visit(s: Strand, block: Block, agents: Array) -> None:
+    """Note that `block` must not exit before it knows that these agents' latest work is over."""
+    if not block.running:
+        text = f"uses the shared memory of {block.name}, which has exited"
+        raise s.fault(Kind.EARLY_EXIT, f"{text}; end the kernel with a cluster barrier")
+    block.visitors.update(dict.fromkeys(agents.tolist(), s.clocks.tick(s.site)))
+
+
+def visit_as_threads(s: Strand, block: Block | None, threads: Array) -> None:
+    if block is not None and block is not s.group.block:
+        agents = s.clocks.streams(VISITS, threads)
+        visit(s, block, agents)
+        s.clocks.learn(threads, agents, s.clocks.timeline.now)
+
+
+def _access(s: Strand, lanes: Lanes, offsets: Value, size: int) -> Access:
+    """A vector that is too wide for one instruction is moved in several."""
+    starts, threads, piece = lanes.pick(offsets), s.threads(lanes), min(size & -size, WIDEST)
+    if piece < size:
+        starts = (starts[:, None] + np.arange(0, size, piece)).ravel()
+        threads = threads.repeat(size // piece)
+    return Access(s, starts, piece, threads)
+
+
+def load(
+    s: Strand, pointer: Value, offsets: Value, size: int, within: Region | None = None
+) -> Array:
+    """[lane, byte]: the bytes at `offsets` from `pointer`."""
+    octets = None
+    for lanes, memory, places, block in targets(s, pointer, offsets):
+        if isinstance(memory, Registers):
+            part = s.under(lanes, lambda s: memory.read(s, places, size))  # noqa: B023
+        else:
+            access = _access(s, lanes, places, size)
+            check_place(memory, access, "reads", within)
+            if not memory.read_only:
+                visit_as_threads(s, block, s.threads(lanes))
+                memory.shadow.read(access)
+            part = lanes.spread(memory.gather(access.starts, access.size).reshape(-1, size))
+        octets = part if octets is None else np.where(lanes.mask[:, None], part, octets)
+    assert octets is not None
+    return np.asarray(octets)
+
+
+def store(
+    s: Strand, pointer: Value, offsets: Value, octets: Array, within: Region | None = None
+) -> None:
+    for lanes, memory, places, block in targets(s, pointer, offsets):
+        if isinstance(memory, Registers):
+            s.under(lanes, lambda s: memory.write(s, places, octets))  # noqa: B023
+            continue
+        access = _access(s, lanes, places, octets.shape[1])
+        check_place(memory, access, "writes", within)
+        if block:
+            check_mbarriers(block, access, "writes")
+            visit_as_threads(s, block, s.threads(lanes))
+        pieces = (octets if lanes.full else octets[lanes.index]).reshape(-1, access.size)
+        if memory.shadow.write(access, pieces):
+            converge_warps(s, lanes)
+        memory.scatter(access.starts, pieces)
+        s.launch.progress += 1
+
+
+def converge_warps(s: Strand, lanes: Lanes) -> None:
+    for warp in lanes.warps:
+        s.clocks.converge(s.threads(warp), s.clocks.timeline.now)
+
+
+def atomic(
+    s: Strand,
+    pointer: Value,
+    dtype: np.dtype[np.generic],
+    update: Callable[..., Array] | None,
+    operands: list[Value],
+    releases: bool = False,
+) -> Value:
+    """The old values. Lanes take turns to store `update(old, *operands)`; None only loads."""
+    old = np.zeros(s.lanes.width, dtype)
+    for lanes, memory, places, block in targets(s, pointer, np.int64(0)):
+        if isinstance(memory, Registers):
+            raise s.fault(Kind.OPERAND, f"uses local {memory.region.name} in an atomic operation")
+        access = _access(s, lanes, places, dtype.itemsize)
+        access.flags = ATOMIC
+        check_place(memory, access, "updates" if update else "reads")
+        visit_as_threads(s, block, access.threads)
+        _acquire(memory, access)
+        if update is None:
+            memory.shadow.read(access)
+        else:
+            if update is not UPDATES["exch"]:
+                memory.shadow.require_written(access)
+            memory.shadow.write(access)
+            _publish(memory, access, releases)
+        turns = np.arange(lanes.count)
+        while len(turns):
+            firsts = np.unique(access.starts[turns], return_index=True)[1] if update else turns
+            now, turns = turns[firsts], np.delete(turns, firsts)
+            before = memory.gather(access.starts[now], access.size)
+            old[lanes.index[now]] = values = before.view(dtype)[:, 0]
+            if update:
+                after = update(values, *(lanes.pick(operand)[now] for operand in operands))
+                octets = after.astype(dtype)[:, None].view(np.uint8)
+                memory.scatter(access.starts[now], octets)
+                s.launch.progress += bool((octets != before).any())
+    return old
+
+
+UPDATES: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "min": np.fmin,
+    "max": np.fmax,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "exch": lambda old, new: new,
+    "cas": lambda old, wanted, new: np.where(old == wanted, new, old),
+    "inc": lambda old, last: np.where(old >= last, 0, old + 1),
+    "dec": lambda old, last: np.where((old == 0) | (old > last), last, old - 1),
+}
+
+
+def fence(s: Strand) -> None:
+    s.clocks.fence(s.threads())
+
+
+def _acquire(memory: Memory, access: Access) -> None:
+    clocks = access.strand.clocks
+    if not memory.published:
+        return
+    for offset in memory.published.keys() & set(access.starts.tolist()):
+        for serial, vector in memory.published[offset].items():
+            if serial == clocks.serial:
+                clocks.acquire(access.threads[access.starts == offset], vector)
+            else:
+                clocks.foreign[serial] = join(clocks.foreign.get(serial), vector)
+
+
+def _publish(memory: Memory, access: Access, releases: bool) -> None:
+    clocks = access.strand.clocks
+    if releases:
+        own = clocks.release(access.threads)
+    elif clocks.has_fenced:
+        own = clocks.release_relaxed(access.threads)
+    else:
+        return
+    for offset in set(access.starts.tolist()):
+        vectors = memory.published.setdefault(offset, {})
+        for serial, vector in (clocks.foreign | {clocks.serial: own}).items():
+            vectors[serial] = join(vectors.get(serial), vector)

@@ -1,0 +1,351 @@
+"""Compiling calls: TVM's built-ins, its T.cuda helpers and its legacy PTX spellings."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tvm
+
+from intrinsics import copies as copy_records
+from intrinsics import descriptors, dtypes, ptx, sync
+from intrinsics.archs import WARPGROUP
+
+from . import (
+    accesses,
+    barriers,
+    buffers,
+    expressions,
+    primitives,
+    ptx_calls,
+    tensor_cores,
+    values,
+    warps,
+)
+from .buffers import advanced, op_name
+from .context import NOTHING, Context, Traits, key, u32
+from .control import Evaluate, Jump, Node, Sequence
+from .findings import Kind
+from .lanes import Value
+from .machine import Strand, coordinates
+
+Rule = Callable[..., Any]
+_EXTERNS = ("tirx.call_extern", "tirx.call_pure_extern")
+_EMPTY_ASM = re.compile(r'asm\s+volatile\s*\(\s*""\s*(:[^;]*)?\)\s*;\s*}')
+
+
+def expression(c: Context, node: Any) -> Evaluate:
+    name, args = op_name(node), list(node.args)
+    if decoded := ptx.decode(node):
+        record, operands = decoded
+        if value := primitives.expression(c, record, record.bind(operands)):
+            return value
+    elif name in _EXTERNS:
+        return _extern(c, node, str(args[0].value), args[1:])
+    elif name in _EXPRESSIONS:
+        return _EXPRESSIONS[name](c, node, *args)
+    elif name == "tirx.cuda.func_call":
+        raise c.unsupported(f"the function {args[0].value}, which is written in CUDA")
+    raise c.unsupported(f"the operation {name or node.op}")
+
+
+def statement(c: Context, node: Any) -> Node:
+    name, args = op_name(node) or "", list(node.args)
+    if decoded := ptx.decode(node):
+        record, operands = decoded
+        return primitives.statement(c, record, record.bind(operands))
+    if name.startswith(ptx_calls.PREFIX):
+        return ptx_calls.statement(c, name.removeprefix(ptx_calls.PREFIX), args)
+    if name in _STATEMENTS:
+        return _STATEMENTS[name](c, *args)
+    if name in _EXTERNS and (called := f"extern {args[0].value}") in _STATEMENTS:
+        return _STATEMENTS[called](c, *args[1:])
+    if name == "tirx.cuda.func_call" and _only_pins(str(args[-1].value)):
+        return NOTHING
+    return c.action(expression(c, node))
+
+
+def _only_pins(source: str) -> bool:
+    """Whether a function's body is one asm statement with no instruction, which pins a register."""
+    return bool(_EMPTY_ASM.fullmatch(source.partition("{")[2].strip()))
+
+
+def _extern(c: Context, node: Any, name: str, args: list[Any]) -> Evaluate:
+    if name.startswith("atomic") and name[6:].lower() in accesses.UPDATES:
+        return _atomic(name[6:].lower(), c, node, *args)
+    function = values.library_function(name, c.type_of(node).dtype)
+    if function is None:
+        raise c.unsupported(f"the function {name}")
+    c.traits.cost += 5
+    return c.apply(function, *args)
+
+
+def _address_of(c: Context, node: Any, target: Any) -> Evaluate:
+    if isinstance(target, tvm.ir.TensorLoad):
+        return buffers.address_of(c, target)
+    return buffers.data_pointer(c, target) if key(target) in c.buffers else c.expression(target)
+
+
+def _element_pointer(c: Context, pointer: Any, offset: Any) -> Evaluate:
+    """C's pointer + offset."""
+    element = getattr(pointer.ty.element_type, "dtype", "")
+    size = c.type_named(str(element) or "uint8").size
+    return c.apply(lambda at, items: advanced(at, items.astype(np.int64) * size), pointer, offset)
+
+
+def _atomic(operation: str, c: Context, node: Any, pointer: Any, *operands: Any) -> Evaluate:
+    c.polls = True
+    dtype, update = c.type_of(operands[0]).dtype, accesses.UPDATES[operation]
+    return c.step(
+        lambda s, at, found: accesses.atomic(s, at, dtype, update, found), pointer, list(operands)
+    )
+
+
+def _load(c: Context, node: Any, pointer: Any, *_: Any) -> Evaluate:
+    kind = c.type_of(node)
+    return c.step(
+        lambda s, at: kind.value(accesses.load(s, at, np.int64(0), kind.size)), c.source(pointer)
+    )
+
+
+def _warp_wide(function: Rule, c: Context, node: Any, mask: Any, *operands: Any) -> Evaluate:
+    c.together(mask)
+    dtype = c.type_of(node).dtype
+    return c.apply(lambda value: value.astype(dtype), c.step(function, mask, *operands))
+
+
+def _reducing(combine: Rule) -> Rule:
+    return partial(_warp_wide, partial(warps.reduce, combine=combine))
+
+
+def _shuffling(mode: str) -> Rule:
+    return lambda c, node, *args: primitives.shuffled(c, mode, *args[:4])
+
+
+def _pure(function: Rule) -> Rule:
+    return lambda c, node, *args: c.apply(function, *args)
+
+
+def _elected(c: Context, node: Any) -> Evaluate:
+    return _warp_wide(lambda s, mask: warps.elect(s, mask)[1], c, node, warps.ALL_LANES)
+
+
+def thread_axis(tag: str) -> Evaluate | None:
+    """The value of threadIdx.x and its kin."""
+    family, _, letter = tag.partition(".")
+    if family not in _AXES or letter not in ("x", "y", "z"):
+        return None
+    axis, triple = "xyz".index(letter), _AXES[family]
+    return lambda s: np.int32(triple(s)[axis])
+
+
+_AXES: dict[str, Callable[[Strand], Any]] = {
+    "threadIdx": lambda s: coordinates(s.group.numbers, s.launch.block),
+    "blockIdx": lambda s: s.group.block.index,
+    "clusterCtaIdx": lambda s: coordinates(s.group.block.rank, s.launch.cluster),
+    "clusterid": lambda s: s.group.block.cluster.index,
+    "ntid": lambda s: s.launch.block,
+    "nctaid": lambda s: s.launch.grid,
+    "nclusterid": lambda s: s.launch.clusters,
+    "cluster_nctaid": lambda s: s.launch.cluster,
+}
+_AXES |= {"tid": _AXES["threadIdx"], "ctaid": _AXES["blockIdx"]}
+_AXES |= {"cluster_ctaid": _AXES["clusterCtaIdx"]}
+_SPECIAL_REGISTERS: dict[str, Evaluate] = {
+    "laneid": warps.lane_numbers,
+    "cluster_ctarank": lambda s: np.int32(s.group.block.rank),
+    "cluster_nctarank": lambda s: np.int32(math.prod(s.launch.cluster)),
+}
+
+
+def _special_register(c: Context, node: Any, _bits: Any, register: Any) -> Evaluate:
+    name, dtype = str(register.value), c.type_of(node).dtype
+    value = _SPECIAL_REGISTERS.get(name) or thread_axis(name)
+    if value is None:
+        raise c.unsupported(f"the special register %{name}")
+    return c.apply(lambda found: found.astype(dtype), value)
+
+
+def _block_vote(combine: Rule, c: Context, node: Any, vote: Any) -> Evaluate:
+    """__syncthreads_and and _or. Their barrier comes before the statement that they are part of."""
+    tally, dtype = c.new_slot(), c.type_of(node).dtype
+    outer, c.traits = c.traits, Traits()
+    c.together()
+    outer.before.append(c.do(barriers.arrive, u32(0), None, vote))
+    outer.before.append(c.blocking(barriers.wait, barriers.BLOCK, tally))
+    c.traits = outer
+    c.traits.plain = False
+    return lambda s: np.broadcast_to(combine(*s.variables[tally]), s.lanes.width).astype(dtype)
+
+
+_EXPRESSIONS: dict[str, Rule] = {
+    "prim.if_then_else": lambda c, node, *args: expressions.choice(c, *args),
+    **dict.fromkeys(
+        ["prim.likely", "tirx.tvm_thread_invariant", "tirx.ignore_loop_partition"],
+        lambda c, node, value: c.expression(value),
+    ),
+    **dict.fromkeys(
+        ["tirx.reinterpret", "tirx.cuda.uint_as_float", "tirx.cuda.float_as_uint"],
+        expressions.reinterpret,
+    ),
+    "tirx.address_of": _address_of,
+    "tirx.buffer_data": lambda c, node, buffer: buffers.data_pointer(c, buffer),
+    "tirx.handle_add_byte_offset": _pure(advanced),
+    "tirx.ptr_byte_offset": lambda c, node, at, offset, *_: c.apply(advanced, at, offset),
+    "tirx.ptx.addr": _pure(lambda at, offset: at + offset.astype(at.dtype)),
+    "tirx.isnullptr": _pure(lambda at: at == 0),
+    "tirx.isnan": _pure(lambda value: value != value),
+    "tirx.cuda.half2float": _pure(lambda value: value.astype(np.float32)),
+    "tirx.cuda.bfloat162float": _pure(lambda value: value.astype(np.float32)),
+    "tirx.cuda.float22bfloat162_rn": _pure(partial(primitives.pack_pair, dtypes.BF16.numpy)),
+    "tirx.cuda.fdividef": _pure(np.divide),
+    "tirx.cuda.ffs_u32": lambda c, node, value: _extern(c, node, "__ffs", [value]),
+    "tirx.cuda.cvta_generic_to_shared": lambda c, node, at: primitives.window_address(c, at),
+    "tirx.cuda.smem_addr_from_uint64": _pure(lambda at: at.astype(np.uint32)),
+    "tirx.cuda.thread_rank": lambda c, node: lambda s: s.group.numbers,
+    "tirx.cuda.mov_sreg": _special_register,
+    "tirx.cuda.ldg": _load,
+    "tirx.cuda.__shfl_sync": _shuffling("idx"),
+    "tirx.cuda.__shfl_up_sync": _shuffling("up"),
+    "tirx.cuda.__shfl_down_sync": _shuffling("down"),
+    "tirx.cuda.__shfl_xor_sync": _shuffling("bfly"),
+    "tirx.cuda.__activemask": lambda c, node: c.step(warps.active_mask),
+    "tirx.cuda.elect_sync": _elected,
+    "tirx.cuda.ballot_sync": partial(_warp_wide, warps.ballot),
+    "tirx.cuda.any_sync": _reducing(np.any),
+    "tirx.cuda.reduce_add_sync_u32": _reducing(lambda found: found.sum(dtype=found.dtype)),
+    "tirx.cuda.reduce_min_sync_u32": _reducing(np.min),
+    "tirx.cuda.syncthreads_and": partial(_block_vote, lambda votes, voters: votes == voters),
+    "tirx.cuda.syncthreads_or": partial(_block_vote, lambda votes, voters: votes > 0),
+    **dict.fromkeys(["tirx.cuda.atomic_add", "tirx.atomic_add"], partial(_atomic, "add")),
+    "tirx.cuda.atomic_cas": partial(_atomic, "cas"),
+}
+
+
+def _storage_sync(c: Context, scope: Any, *_: Any) -> Node:
+    if str(scope.value) not in ("warp", "shared", "shared.dyn"):
+        raise c.unsupported(f"a barrier of the scope {scope.value}")
+    return primitives.warp_sync(c) if str(scope.value) == "warp" else primitives.block_sync(c)
+
+
+def require(c: Context, condition: Any, error: Callable[[Strand, int], Exception]) -> Node:
+    def check(s: Strand, holds: Value) -> None:
+        if failing := s.lanes.where(holds == 0):
+            raise error(s, s.thread(failing))
+
+    return c.do(check, condition, cost=1)
+
+
+def trap(s: Strand, thread: int) -> Exception:
+    return s.fault(Kind.TRAP, "fails an assertion", thread)
+
+
+def _encode_descriptor(c: Context, *operands: Any) -> Node:
+    """Its offsets come in units of 16 bytes, and its swizzle as an index of the widths."""
+
+    def encode(s: Strand, to: Value, tile: Value, *fields: Value) -> None:
+        bits = descriptors.start_bits(accesses.to_window(s, tile).astype(np.uint64))
+        rest = np.zeros(s.lanes.width, np.uint64)
+        for lanes, (leading, stride, mode) in s.lanes.partition(*fields):
+            offsets = (descriptors.start_bits(n * descriptors.UNIT) for n in (leading, stride))
+            rest[lanes.index] = descriptors.descriptor_bits(
+                *(n * descriptors.UNIT for n in offsets), descriptors.SWIZZLES[mode % 4]
+            )
+        accesses.store(s, to, np.int64(0), (rest | bits)[:, None].view(np.uint8))
+
+    return c.do(encode, *operands)
+
+
+def _legacy_copy(
+    c: Context, to: Any, to_offset: Any, source: Any, offset: Any, size: Any, holds: Any = None
+) -> Node:
+    whole = u32(int(size))
+    valid = whole if holds is None else c.apply(lambda found: (found != 0) * whole, holds)
+    with c.reading():
+        origin = _element_pointer(c, source, offset)
+    operands = {"address": _element_pointer(c, to, to_offset), "source": origin, "valid": valid}
+    return primitives.statement(c, copy_records.CopyAsync(int(size)), operands)
+
+
+def _write_registers(s: Strand, pointer: Value, registers: list[Value]) -> None:
+    for i, register in enumerate(registers):
+        kind = values.Type(register.dtype)
+        accesses.store(s, pointer, np.int64(i * kind.size), kind.octets(register, s.lanes.width))
+
+
+def _read_registers(operand: ptx.Operand, s: Strand, pointer: Value) -> list[Value]:
+    kind = values.Type(np.dtype(operand.dtype))
+    offsets = np.arange(operand.count or 1) * kind.size
+    return [kind.value(accesses.load(s, pointer, offset, kind.size)) for offset in offsets]
+
+
+def _legacy_mma(c: Context, *args: Any) -> Node:
+    shape, a_major, b_major, *names = (str(arg.value) for arg in args[:6])
+    a, b, d = (dtypes.parse(name) for name in names)
+    bit_op = str(args[13].value) if len(args) > 13 else ""
+    form = ptx_calls.find_form(
+        c,
+        f"an mma of shape {shape}, {a_major} by {b_major}, on {', '.join(names)}",
+        shape=values.shape_in(shape),
+        family="mma",
+        **{"a": a, "b": b, "c": d, "d": d},
+        majors=f"{a_major}.{b_major}",
+        satfinite=bool(int(args[12])),
+        bit_op=bit_op or None,
+    )
+    instruction = form.instruction()
+    pointers = [_element_pointer(c, *args[at : at + 2]) for at in (6, 8, 10)]
+    operands = [
+        c.step(partial(_read_registers, operand), pointer)
+        for operand, pointer in zip(instruction.operands[1:], pointers, strict=True)
+    ]
+    c.together()
+    run = partial(tensor_cores.mma, instruction=instruction)
+    result = c.step(run, *operands, None, cost=primitives.tensor_core_steps(instruction))
+    return c.do(_write_registers, pointers[2], result)
+
+
+def _legacy_ldmatrix(c: Context, transposed: Any, count: Any, _type: Any, *places: Any) -> Node:
+    to, source = _element_pointer(c, *places[:2]), _element_pointer(c, *places[2:])
+    if int(transposed) and "8" in str(places[0].ty.element_type.dtype):
+        raise c.unsupported("a transposing ldmatrix of 8-bit elements")
+    c.together()
+    loaded = c.step(warps.load_matrices, source, int(count), bool(int(transposed)))
+    return c.do(_write_registers, to, loaded)
+
+
+def _mbarrier_wait(c: Context, barrier: Any, parity: Any) -> Node:
+    return primitives.statement(c, sync.BarrierWait(), {"barrier": barrier, "parity": parity})
+
+
+_STATEMENTS: dict[str, Callable[..., Node]] = {
+    "tirx.tvm_storage_sync": _storage_sync,
+    **dict.fromkeys(["tirx.cuda.cta_sync", "extern __syncthreads"], primitives.block_sync),
+    **dict.fromkeys(["tirx.cuda.warp_sync", "extern __syncwarp"], primitives.warp_sync),
+    "tirx.cuda.warpgroup_sync": lambda c, number: primitives.block_sync(c, number, u32(WARPGROUP)),
+    "tirx.cuda.cluster_sync": lambda c: Sequence(
+        [primitives.statement(c, step, {}) for step in (sync.ClusterArrive(), sync.ClusterWait())]
+    ),
+    **dict.fromkeys(
+        ["tirx.cuda.mbarrier_wait", "tirx.cuda.mbarrier_wait_acquire_cluster"], _mbarrier_wait
+    ),
+    **dict.fromkeys(
+        ["tirx.cuda.thread_fence", "extern __threadfence"], lambda c: c.do(accesses.fence)
+    ),
+    "tirx.cuda.wgmma_encode_matrix_descriptor": _encode_descriptor,
+    "tirx.cuda.trap_when_assert_failed": lambda c, condition: require(c, condition, trap),
+    **dict.fromkeys(
+        ["tirx.cuda.nano_sleep", "tirx.cuda.wgmma_noop_barrier", "tirx.assume", "tirx.prefetch"],
+        lambda c, *args: NOTHING,
+    ),
+    "tirx.s_tir.cp_async_raw": _legacy_copy,
+    "tirx.ptx_legacy.mma": _legacy_mma,
+    "tirx.ptx_legacy.ldmatrix": _legacy_ldmatrix,
+    "tirx.thread_return": lambda c: Jump("return"),
+    "tirx.break_loop": lambda c: Jump("break"),
+    "tirx.continue_loop": lambda c: Jump("continue"),
+}

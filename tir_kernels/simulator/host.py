@@ -1,0 +1,151 @@
+"""Running the host function, which gives the tensor maps and the list of launches."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import tvm_ffi
+
+from intrinsics.archs import MAX_THREADS
+from schedules.lowering.lowered import Lowered
+
+from . import calls, tensor_maps
+from .buffers import op_name
+from .compiler import Compiler, Program
+from .control import Evaluate, Node
+from .findings import Kind
+from .lanes import Value
+from .machine import Launch, Strand, Triple
+from .memory import SEGMENT_BITS
+
+_DYNAMIC_BYTES = "tirx.use_dyn_shared_memory"
+_LARGEST_GRID, _LARGEST_BLOCK = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64)
+_LARGEST_CLUSTER, _MOST_STATIC_BYTES = 16, 48 * 1024
+_AXES = ("blockIdx", "clusterCtaIdx", "threadIdx")
+
+
+class HostCompiler(Compiler):
+    """The host is a kernel of one thread, with a few more calls."""
+
+    is_host = True
+
+    def __init__(self, lowered: Lowered) -> None:
+        super().__init__("main", lowered.host, lowered.arch)
+        self._kernels = {str(name.name_hint): f for name, f in lowered.device.functions.items()}
+        self._programs: dict[str, Program] = {}
+
+    def expression(self, node: Any) -> Evaluate:
+        if op_name(node) == "tirx.tvm_stack_alloca" and str(node.args[0].value) == "tensormap":
+            return self.step(tensor_maps.reserve, int(node.args[1]))
+        return super().expression(node)
+
+    def assertion(self, node: Any) -> Node:
+        message = "".join(str(part.value) for part in node.message_parts)
+        error = TypeError if str(node.error_kind.value) == "TypeError" else ValueError
+        return calls.require(self, node.condition, lambda s, thread: error(message))
+
+    def evaluate(self, node: Any) -> Node:
+        name = op_name(node.value)
+        args = list(node.value.args) if name else []
+        if name == "tirx.call_ffi_kernel":
+            tags = [str(tag) for tag in node.value.attrs.launch_params]
+            return self._launch(str(args[0].value), args[1:], tags)
+        if name == "tirx.tensormap_encode_tiled":
+            given = node.value.attrs
+            modes = [given.interleave, given.swizzle, given.l2_promotion, given.oob_fill]
+            return self._encode(str(given.descriptor_dtype), int(given.rank), args, modes)
+        if name == "tirx.tvm_call_packed":
+            if str(args[0].value) != "runtime.cuTensorMapEncodeTiled":
+                raise self.unsupported(f"the host function {args[0].value}")
+            _, handle, dtype, rank, *rest = args
+            # A last argument may name the driver's own type, which moves the same bytes.
+            return self._encode(
+                str(dtype.value), int(rank), [handle, *rest[: 4 * int(rank) + 4]], []
+            )
+        return super().evaluate(node)
+
+    def _encode(self, dtype: str, rank: int, args: list[Any], modes: list[Any]) -> Node:
+        element = tvm_ffi.dtype(dtype)
+        if element.bits < 8:
+            raise self.unsupported(f"a tensor map of {dtype}")
+
+        def encode(s: Strand, numbers: list[Value]) -> None:
+            known = [int(_only(s, number)) for number in numbers] + [int(mode) for mode in modes]
+            tensor_maps.encode(s, element.bits // 8, rank, known)
+
+        return self.do(encode, args)
+
+    def _launch(self, name: str, args: list[Any], tags: list[str]) -> Node:
+        kernel = self._kernels[name]
+        if name not in self._programs:
+            compiler = Compiler(name, kernel, self.arch)
+            self._programs[name] = compiler.program(list(kernel.params))
+        for tag in tags:
+            if tag != _DYNAMIC_BYTES and tag.partition(".")[0] not in _AXES:
+                raise self.unsupported(f"a launch with {tag}")
+        count = len(kernel.params)
+        queue = partial(_queue, program=self._programs[name], tags=tags)
+        return self.do(queue, args[:count], args[count:])
+
+
+def _only(s: Strand, value: Value) -> Value:
+    return value[0] if value.ndim else value
+
+
+def _queue(
+    s: Strand, arguments: list[Value], sizes: list[Value], *, program: Program, tags: list[str]
+) -> None:
+    gpu = s.launch.gpu
+    given = {tag: int(_only(s, size)) for tag, size in zip(tags, sizes, strict=True)}
+
+    def extents(axis: str) -> Triple:
+        return given.get(f"{axis}.x", 1), given.get(f"{axis}.y", 1), given.get(f"{axis}.z", 1)
+
+    grid, cluster, block = map(extents, _AXES)
+    values = [_only(s, argument) for argument in arguments]
+    dynamic, static = given.get(_DYNAMIC_BYTES, 0), program.shared.static_bytes
+    rules = [
+        (_fits(grid, _LARGEST_GRID), f"its grid {grid} must be from 1 to {_LARGEST_GRID}"),
+        (
+            _fits(block, _LARGEST_BLOCK) and math.prod(block) <= MAX_THREADS,
+            f"its block {block} must have 1 to {MAX_THREADS} threads, within {_LARGEST_BLOCK}",
+        ),
+        (
+            _fits(cluster, grid)
+            and math.prod(cluster) <= _LARGEST_CLUSTER
+            and not any(blocks % size for blocks, size in zip(grid, cluster, strict=True)),
+            f"its cluster {cluster} must divide its grid {grid}, with up to {_LARGEST_CLUSTER} blocks",
+        ),
+        (
+            static <= _MOST_STATIC_BYTES and 0 <= dynamic <= gpu.arch.shared_bytes - static,
+            f"it takes {static:,} static and {dynamic:,} dynamic bytes of shared memory, where"
+            f" {gpu.arch} has {gpu.arch.shared_bytes:,}, up to {_MOST_STATIC_BYTES:,} of them static",
+        ),
+    ]
+    for holds, rule in rules:
+        if not holds:
+            raise s.fault(Kind.LAUNCH, f"can't launch {program.name}: {rule}")
+    # A kernel gets its tensor maps by value, so the host may encode them anew for the next.
+    maps = dict(gpu.tensor_maps)
+    gpu.launches.append(Launch(gpu, program, values, grid, cluster, block, dynamic, maps))
+
+
+def _fits(extents: Triple, limits: Triple) -> bool:
+    return all(0 < extent <= limit for extent, limit in zip(extents, limits, strict=True))
+
+
+def mark_read_only(launch: Launch) -> None:
+    """Accesses to an input that no argument can write through can't race, and need no record."""
+    memories = launch.gpu.memories
+    for memory in memories.values():
+        memory.read_only = memory.initialised
+        memory.published.clear()
+    for slot in launch.program.escaped:
+        if slot < len(launch.arguments) and launch.arguments[slot].dtype == "uint64":
+            address = int(launch.arguments[slot])
+            if address in launch.tensor_maps:
+                launch.tensor_maps[address].memory.read_only = False
+            elif address >> SEGMENT_BITS in memories:
+                memories[address >> SEGMENT_BITS].read_only = False

@@ -1,0 +1,241 @@
+"""The state of the simulated GPU: a launch, its clusters, their blocks and their threads."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from intrinsics.archs import REGISTERS_PER_SM, WARP, WARPGROUP, Arch
+
+from .clocks import Cast, Clocks, Timeline
+from .findings import Finding, Kind, Site, finding
+from .flights import Flight, Groups
+from .lanes import Array, Lanes, Value, lanes_of
+from .memory import FIRST_GLOBAL_SEGMENT, GLOBAL_ORIGIN, SEGMENT_BITS, Memory, Region
+from .registers import Registers
+
+if TYPE_CHECKING:
+    from .barriers import Round
+    from .compiler import Program
+    from .mbarriers import Mbarrier
+    from .tensor_maps import TensorMap
+
+Landing = Literal["early", "late", "random"]
+Triple = tuple[int, int, int]
+_MOST_REGISTERS = 256
+
+
+@dataclass
+class Gpu:
+    """What lasts from one launch to the next."""
+
+    arch: Arch
+    sm_count: int
+    random: random.Random
+    landing: Landing
+    max_work: float
+    work: int = 0
+    timeline: Timeline = field(default_factory=Timeline)
+    memories: dict[int, Memory] = field(default_factory=dict)
+    tensor_maps: dict[int, TensorMap] = field(default_factory=dict)
+    map_bytes: int = 0
+    launches: list[Launch] = field(default_factory=list)
+
+    def allocate(self, memory: Memory) -> Value:
+        segment = FIRST_GLOBAL_SEGMENT + len(self.memories)
+        self.memories[segment] = memory
+        return np.uint64((segment << SEGMENT_BITS) + GLOBAL_ORIGIN)
+
+
+@dataclass(eq=False)
+class Launch:
+    gpu: Gpu
+    program: Program
+    arguments: list[Value]
+    grid: Triple = (1, 1, 1)
+    cluster: Triple = (1, 1, 1)
+    block: Triple = (1, 1, 1)
+    dynamic_bytes: int = 0
+    tensor_maps: dict[int, TensorMap] = field(default_factory=dict)
+    flights: list[Flight] = field(default_factory=list)
+    # Counts whatever could end a thread's polling.
+    progress: int = 0
+    suspicion: Finding | None = None
+
+    @property
+    def clusters(self) -> Triple:
+        x, y, z = (blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True))
+        return x, y, z
+
+    def suspect(self, make: Callable[[], Finding]) -> None:
+        """Keep the first finding that a later one may explain better."""
+        self.suspicion = self.suspicion or make()
+
+    def start(self, land: Callable[[], None]) -> Flight:
+        flight = Flight(land)
+        if self.gpu.landing == "early":
+            flight.land()
+        else:
+            self.flights.append(flight)
+        return flight
+
+
+def coordinates(number: Any, extents: Triple) -> tuple[Any, Any, Any]:
+    return number % extents[0], number // extents[0] % extents[1], number // math.prod(extents[:2])
+
+
+class Cluster:
+    def __init__(self, launch: Launch, number: int) -> None:
+        self.launch = launch
+        self.index = coordinates(number, launch.clusters)
+        corner = np.multiply(self.index, launch.cluster)
+        ranks = range(math.prod(launch.cluster))
+        places = [tuple((corner + coordinates(rank, launch.cluster)).tolist()) for rank in ranks]
+        flat = launch.grid[1:] == (1, 1)
+        names = [f"block {place[0] if flat else place}" for place in places]
+        threads = -(-math.prod(launch.block) // WARP) * WARP
+        self.clocks = Clocks(launch.gpu.timeline, Cast(names, threads))
+        self.blocks = [Block(self, rank, place) for rank, place in enumerate(places)]
+        self.round: Round | None = None
+
+
+class Block:
+    def __init__(self, cluster: Cluster, rank: int, index: tuple[int, ...]) -> None:
+        launch, cast = cluster.launch, cluster.clocks.cast
+        self.cluster, self.rank, self.index, self.name = cluster, rank, index, cast.blocks[rank]
+        self.threads = np.arange(cast.block_threads) + rank * cast.block_threads
+        allocations = launch.program.shared.allocations(launch.dynamic_bytes)
+        labels = list(launch.program.shared.named.values())
+        scope = "shared" if len(cast.blocks) == 1 else f"{self.name}'s shared"
+        self.memory = Memory(scope, allocations[-1].end, allocations, labels)
+        self.mbarriers: dict[int, Mbarrier] = {}
+        self.rounds: dict[int, Round] = {}
+        # The latest time at which each agent that the block has to outlive used its memory.
+        self.visitors: dict[int, int] = {}
+        # ptxas gives a kernel that uses setmaxnreg all that its launch bounds allow.
+        share = REGISTERS_PER_SM // (cast.block_threads * launch.program.blocks_per_sm)
+        self.launch_registers = min(share // 8 * 8, _MOST_REGISTERS)
+        self.spare_registers = 0
+        count = math.prod(launch.block)
+        self.groups = [
+            Warpgroup(self, first, min(WARPGROUP, count - first))
+            for first in range(0, count, WARPGROUP)
+        ]
+
+    @property
+    def running(self) -> bool:
+        return any(group.live for group in self.groups)
+
+
+class Warpgroup:
+    """Up to 128 threads, which share arrays of registers and run as one strand while they can."""
+
+    def __init__(self, block: Block, first: int, count: int) -> None:
+        self.block, self.width = block, -(-count // WARP) * WARP
+        self.threads = block.threads[first : first + self.width]
+        self.first_thread = int(self.threads[0])
+        self.numbers = np.arange(first, first + self.width, dtype=np.int32)
+        self.live = lanes_of((1 << count) - 1, self.width)
+        self.arrays: dict[int, Registers] = {}
+        self.commit_groups: dict[str, Groups] = defaultdict(lambda: Groups(self.width))
+        # Barrier rounds at which lanes have arrived, and for which they have yet to wait.
+        self.tickets: dict[str, list[tuple[Lanes, Round]]] = defaultdict(list)
+        self.wgmma_fences = 0
+        self.registers: int | None = None
+        launch = block.cluster.launch
+        variables = [*launch.arguments, *[None] * (launch.program.slots - len(launch.arguments))]
+        self.strands = [Strand(self, self.live, variables)]
+
+
+@dataclass
+class Wait:
+    """Why `lanes` can't go on. Once `over`, they try their step again."""
+
+    lanes: Lanes
+    over: Callable[[], bool]
+    reason: Callable[[], str]
+    # What to call the fault if they never can.
+    kind: Callable[[], Kind] = lambda: Kind.DEADLOCK
+    # They are only polling, and would go round again even if nothing changed.
+    polling: bool = False
+
+
+class Strand:
+    """Lanes of one warpgroup that are at the same place in the program."""
+
+    __slots__ = "clocks", "group", "lanes", "launch", "next", "seen", "site", "variables", "wait"
+
+    def __init__(self, group: Warpgroup, lanes: Lanes, variables: list[Value]) -> None:
+        self.group, self.lanes, self.variables = group, lanes, variables
+        self.launch: Launch = group.block.cluster.launch
+        self.clocks: Clocks = group.block.cluster.clocks
+        self.site: Site = self.launch.program.site
+        self.next = 0
+        self.wait: Wait | None = None
+        self.seen = -1
+
+    def split(self, lanes: Lanes) -> Strand:
+        """Move some lanes to a strand of their own."""
+        other = Strand(self.group, lanes, list(self.variables))
+        other.next, other.site, other.seen = self.next, self.site, self.seen
+        self.lanes -= lanes
+        self.group.strands.append(other)
+        return other
+
+    def frozen(self, lanes: Lanes) -> Strand:
+        """Some lanes as they are now, to act or be blamed while the strand itself moves on."""
+        other = Strand(self.group, lanes, self.variables)
+        other.site = self.site
+        return other
+
+    def absorb(self, other: Strand) -> None:
+        for slot, theirs in enumerate(other.variables):
+            ours = self.variables[slot]
+            if ours is None:
+                self.variables[slot] = theirs
+            elif not (theirs is None or ours is theirs or np.array_equal(ours, theirs)):
+                self.variables[slot] = np.where(other.lanes.mask, theirs, ours)
+        self.lanes |= other.lanes
+        self.group.strands.remove(other)
+
+    def under(self, lanes: Lanes, run: Callable[[Strand], Any]) -> Any:
+        """`run`, with only some of the lanes."""
+        everyone, self.lanes = self.lanes, lanes
+        result = run(self)
+        self.lanes = everyone
+        return result
+
+    def threads(self, lanes: Lanes | None = None) -> Array:
+        """The lanes' thread numbers within the cluster."""
+        return (self.lanes if lanes is None else lanes).pick(self.group.threads)
+
+    def thread(self, lanes: Lanes) -> int:
+        return self.group.first_thread + lanes.first
+
+    def name(self) -> str:
+        warps = [self.group.numbers[warp.first] // WARP for warp in self.lanes.warps]
+        if self.lanes.count == 1:
+            return self.clocks.cast.name(self.thread(self.lanes))
+        listed = f"warp{'s' * (len(warps) > 1)} {', '.join(map(str, warps))}"
+        some = f"{self.lanes.count} threads of " * (self.lanes.count < len(warps) * WARP)
+        return f"{some}{listed} of {self.group.block.name}"
+
+    def fault(self, kind: Kind, text: str, thread: int | None = None) -> Finding:
+        """`text` says what one thread does: `thread`, or else the first of these lanes."""
+        who = self.clocks.cast.name(self.thread(self.lanes) if thread is None else thread)
+        if self.launch.program.is_host:
+            who = "the host"
+        return finding(kind, f"{who} {text}\n  at: {self.site}")
+
+    def array(self, number: int, region: Region, dtype: np.dtype[Any]) -> None:
+        """Allocate a local array. Inside a loop that makes its old values unreadable."""
+        if number in self.group.arrays:
+            self.group.arrays[number].forget(self.lanes)
+        else:
+            self.group.arrays[number] = Registers(region, dtype, self.group.width)

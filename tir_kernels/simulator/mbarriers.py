@@ -1,0 +1,201 @@
+"""mbarriers: phases, arrivals, and the bytes that copies deliver."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from . import accesses
+from .accesses import MBARRIER_BYTES
+from .clocks import INITS, ORDINARY, join
+from .findings import Kind
+from .lanes import Array, Lanes, Value
+from .machine import Block, Strand, Wait
+from .shadow import Access
+
+_LARGEST_COUNT = (1 << 20) - 1
+
+
+class Mbarrier:
+    def __init__(self, s: Strand, lanes: Lanes, offset: int, count: int) -> None:
+        block, threads = s.group.block, s.threads(lanes)[:1]
+        self.clocks, self.launch, self.site = s.clocks, s.launch, s.site
+        self.name = block.memory.place(offset)
+        self.count = self.pending = count
+        self.phase = 0
+        # This phase's bytes: announced, asked of TMA, and delivered.
+        self.expected = self.started = self.landed = 0
+        self.arrivals: Array | None = None
+        self.outcome: Array | None = None
+        self.ended_at = 0
+        self.copies = s.clocks.streams(f"TMA load, counted at {self.name},", block.threads[:1])
+        self.maker, self.made_at = s.clocks.streams(INITS, threads), s.clocks.tick(s.site)
+        s.clocks.learn(threads, self.maker, self.made_at)
+
+    def arrive(self, s: Strand, count: int, vector: Array) -> None:
+        if not 0 < count <= self.pending:
+            raise s.fault(
+                Kind.RACE,
+                f"arrives {count} times at the mbarrier at {self.name}, but {self.state}",
+            )
+        self.arrivals = join(self.arrivals, vector)
+        self.pending -= count
+        self._require_room(s)
+        self._settle()
+
+    def expect(self, s: Strand, size: int) -> None:
+        self.expected += size
+        if not 0 <= self.expected - self.landed + _LARGEST_COUNT <= 2 * _LARGEST_COUNT:
+            text = f"expects {self.expected} bytes at {self.name}; the most is {_LARGEST_COUNT}"
+            raise s.fault(Kind.EXPECT_TX, text)
+
+    def start_copy(self, s: Strand, size: int) -> None:
+        """Count a copy, which has to fall into this phase however the warps interleave."""
+        thread = s.thread(s.lanes)
+        if self.clocks.known[thread, ORDINARY, self.copies[0]] < self.ended_at:
+            raise s.fault(
+                Kind.EXPECT_TX,
+                f"starts a copy of {size} bytes, but phase {self.phase - 1} of the mbarrier at"
+                f" {self.name} has ended without it: that phase expected too few bytes",
+            )
+        self.started += size
+        self._require_room(s)
+        self.arrivals = join(self.arrivals, self.clocks.release(s.threads()))
+
+    def deliver(self, size: int) -> None:
+        self.landed += size
+        self._settle()
+
+    def _require_room(self, s: Strand) -> None:
+        if self.pending == 0 and self.started > self.expected:
+            raise s.fault(
+                Kind.EXPECT_TX,
+                f"leaves phase {self.phase} of the mbarrier at {self.name} expecting"
+                f" {self.expected} bytes, but its copies bring at least {self.started}",
+            )
+
+    def _settle(self) -> None:
+        self.launch.progress += 1
+        if self.pending or self.expected != self.landed:
+            return
+        self.ended_at = self.clocks.tick(self.site)
+        copies = np.zeros((2, self.copies[0] + 1), np.int32)
+        copies[ORDINARY, -1] = self.ended_at
+        self.outcome, self.arrivals = join(self.arrivals, copies), None
+        self.phase += 1
+        self.pending = self.count
+        self.expected = self.started = self.landed = 0
+
+    @property
+    def state(self) -> str:
+        arrived = f"{self.count - self.pending} of {self.count} arrivals"
+        landed = f" and {self.landed} of {self.expected} bytes" * bool(self.expected or self.landed)
+        return f"its phase {self.phase} has {arrived}{landed}"
+
+
+def _locate(s: Strand, lanes: Lanes, address: int) -> tuple[Block, int]:
+    block, offset = accesses.shared_place(s, address)
+    if offset not in block.mbarriers:
+        access = Access(s, np.array([offset]), MBARRIER_BYTES, s.threads(lanes))
+        accesses.check_place(block.memory, access, "uses an mbarrier's")
+    return block, offset
+
+
+def find(s: Strand, lanes: Lanes, address: int) -> tuple[Block, Mbarrier]:
+    block, offset = _locate(s, lanes, address)
+    barrier, threads = block.mbarriers.get(offset), s.threads(lanes)
+    if barrier:
+        early = s.clocks.known[threads, ORDINARY, barrier.maker[0]] < barrier.made_at
+        if not early.any():
+            return block, barrier
+        threads = threads[early]
+    raise s.fault(
+        Kind.UNWRITTEN,
+        f"uses the mbarrier at {block.memory.place(offset)}, but no mbarrier.init is ordered before"
+        " that: it takes an init, then a barrier, and a fence before a relaxed one",
+        int(threads[0]),
+    )
+
+
+def _require_own(s: Strand, block: Block, verb: str) -> None:
+    if block is not s.group.block:
+        raise s.fault(Kind.OPERAND, f"{verb} an mbarrier of {block.name}; it can only arrive there")
+
+
+def init(s: Strand, address: Value, count: Value) -> None:
+    for lanes, (at, arrivals) in s.lanes.partition(address, count):
+        block, offset = _locate(s, lanes, at)
+        _require_own(s, block, "initialises")
+        if not 0 < arrivals <= _LARGEST_COUNT:
+            text = f"gives an mbarrier {arrivals} arrivals a phase; it takes 1 to {_LARGEST_COUNT}"
+            raise s.fault(Kind.OPERAND, text)
+        copy = block.memory.shadow.writer_in_flight(s, offset, MBARRIER_BYTES, s.thread(lanes))
+        if copy:
+            text = f"puts an mbarrier at {block.memory.place(offset)}, in the way of {copy}"
+            raise s.fault(Kind.BARRIER_OVERWRITTEN, text)
+        block.mbarriers[offset] = Mbarrier(s, lanes, offset, arrivals)
+
+
+def fence_inits(s: Strand) -> None:
+    s.clocks.fence(s.threads(), only=INITS)
+
+
+def invalidate(s: Strand, address: Value) -> None:
+    for lanes, (at,) in s.lanes.partition(address):
+        block, _ = find(s, lanes, at)
+        _require_own(s, block, "invalidates")
+        del block.mbarriers[accesses.shared_place(s, at)[1]]
+
+
+def arrive(s: Strand, address: Value, count: Value, size: Value, relaxed: bool = False) -> Value:
+    """Each lane expects `size` more bytes, then arrives `count` times. Gives the phase it found."""
+    phases = np.zeros(s.lanes.width, np.uint64)
+    for lanes, (at, times, expected) in s.lanes.partition(address, count, size):
+        block, barrier = find(s, lanes, at)
+        threads = s.threads(lanes)
+        accesses.visit_as_threads(s, block, threads)
+        phases[lanes.index] = barrier.phase
+        # Lanes arrive one by one, so together they may end more than one phase.
+        while len(threads):
+            fit = max(barrier.pending // times, 1) if times > 0 else len(threads)
+            now, threads = threads[:fit], threads[fit:]
+            barrier.expect(s, expected * len(now))
+            if times:
+                release = s.clocks.release_relaxed if relaxed else s.clocks.release
+                barrier.arrive(s, times * len(now), release(now))
+    return phases
+
+
+def _test(s: Strand, address: Value, parity: Value) -> list[tuple[Lanes, Mbarrier]]:
+    """The lanes whose phase isn't over. The others learn what it ordered."""
+    behind = []
+    for lanes, (at, wanted) in s.lanes.partition(address, parity):
+        block, barrier = find(s, lanes, at)
+        _require_own(s, block, "waits for")
+        if barrier.phase % 2 == wanted % 2:
+            behind.append((lanes, barrier))
+        elif barrier.outcome is not None:
+            s.clocks.acquire(s.threads(lanes), barrier.outcome)
+    return behind
+
+
+def test(s: Strand, address: Value, parity: Value) -> Value:
+    over = np.ones(s.lanes.width, np.uint32)
+    for lanes, _ in _test(s, address, parity):
+        over[lanes.index] = 0
+    return over
+
+
+def wait(s: Strand, address: Value, parity: Value) -> Wait | None:
+    behind = _test(s, address, parity)
+    if not behind:
+        return None
+    stuck, first = behind[0]
+    for lanes, _ in behind:
+        stuck |= lanes
+    phases = [(barrier, barrier.phase) for _, barrier in behind]
+    return Wait(
+        stuck,
+        lambda: any(barrier.phase != phase for barrier, phase in phases),
+        lambda: f"the mbarrier at {first.name}: {first.state}",
+        lambda: Kind.DEADLOCK if first.pending else Kind.EXPECT_TX,
+    )

@@ -1,0 +1,67 @@
+"""Where a kernel's shared buffers lie in a block's shared memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from tvm import tirx
+
+from schedules.lowering.lowered import shared_map
+
+from ..runtime.signature import nodes
+from .context import Context, key
+from .memory import RESERVED_SHARED, Region
+
+DYNAMIC = "shared.dyn"
+# Left between buffers, so that running off one doesn't reach the next. It keeps every alignment.
+_GAP = 1024
+
+
+def constant_region(c: Context, buffer: Any, offset: int = 0) -> Region:
+    if not all(isinstance(extent, tirx.IntImm) for extent in buffer.ty.shape):
+        raise c.unsupported(f"the buffer {buffer.name}, whose size is not a constant")
+    kind, count = c.type_of(buffer), math.prod(int(extent) for extent in buffer.ty.shape)
+    if kind.packing > 1:  # TVM allocates a word for each element, and then packs them
+        return Region(str(buffer.name), offset, count * kind.size)
+    return Region(str(buffer.name), offset, count * kind.size, 8 * kind.size, (count,))
+
+
+class SharedLayout:
+    def __init__(self, c: Context, kernel: tirx.PrimFunc) -> None:
+        allocations = [node.buffer for node in nodes(kernel.body, tirx.AllocBuffer)]
+        self.static: dict[int, Region] = {}
+        end = RESERVED_SHARED
+        for buffer in allocations:
+            if buffer.scope() == "shared":
+                self.static[key(buffer)] = constant_region(c, buffer, _aligned(end, buffer))
+                end = self.static[key(buffer)].end + _GAP
+        pools = [buffer for buffer in allocations if buffer.scope() == DYNAMIC]
+        self.pool_name = str(pools[0].name) if pools else "dynamic shared memory"
+        self.pool_offset = _aligned(end, pools[0]) if pools else end
+        self.named = {
+            region.name: Region(region.name, self.pool_offset + region.offset, region.size)
+            for region in shared_map(kernel)
+        }
+
+    def view(self, c: Context, buffer: Any) -> Region | None:
+        """The region of our allocator's that a view of the pool is named after."""
+        region = self.named.get(str(buffer.name)) if buffer.scope() == DYNAMIC else None
+        if region is None:
+            return None
+        size = c.type_of(buffer).size
+        self.named[region.name] = replace(region, item_bits=8 * size, shape=(region.size // size,))
+        return self.named[region.name]
+
+    @property
+    def static_bytes(self) -> int:
+        return sum(region.size for region in self.static.values())
+
+    def allocations(self, dynamic_bytes: int) -> list[Region]:
+        return [*self.static.values(), Region(self.pool_name, self.pool_offset, dynamic_bytes)]
+
+
+def _aligned(offset: int, buffer: Any) -> int:
+    alignment = max(int(buffer.ty.data_alignment), 16)
+    return -(-offset // alignment) * alignment

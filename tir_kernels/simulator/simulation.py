@@ -1,0 +1,98 @@
+"""One simulated call, from its arrays to its results."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, get_args
+
+from schedules.lowering.lowered import Lowered
+
+from . import host, scheduler
+from .arguments import Arguments
+from .compiler import Program
+from .findings import Finding
+from .machine import Gpu, Landing, Launch
+
+MAX_STEPS = 100_000_000
+STEPS_VARIABLE = "TIRK_SIM_STEPS"
+_COMPILED = "_simulator_program"
+
+
+def simulate(
+    lowered: Lowered,
+    arrays: Sequence[Any],
+    *,
+    sm_count: int = 4,
+    seed: int = 0,
+    landing: Landing = "random",
+    max_steps: float | None = None,
+) -> int:
+    """Run a build on numpy arrays, which are written only if it ends with no finding.
+
+    `seed` decides how warps interleave, and `landing` whether asynchronous work lands as "early" or
+    as "late" as it may, or at "random". Gives the number of steps that the work was estimated at.
+    """
+    if landing not in get_args(Landing):
+        raise ValueError(f"landing must be one of {get_args(Landing)}, not {landing!r}")
+    gpu = _gpu(lowered, sm_count, max_steps, seed, landing)
+    arguments, steps = _plan(gpu, lowered, arrays)
+    arguments.upload()
+    for launch in gpu.launches:
+        host.mark_read_only(launch)
+        scheduler.run(launch)
+    arguments.download()
+    return steps
+
+
+def require_within_limit(lowered: Lowered, arrays: Sequence[Any], *, sm_count: int = 4) -> None:
+    """Refuse what `simulate` would as too much work, looking only at the arrays' shapes."""
+    # Any other fault is for the run itself to report.
+    with suppress(Finding):
+        _plan(_gpu(lowered, sm_count, None, 0, "early"), lowered, arrays)
+
+
+def _gpu(
+    lowered: Lowered, sm_count: int, max_steps: float | None, seed: int, landing: Landing
+) -> Gpu:
+    if not isinstance(sm_count, int) or sm_count < 1:
+        raise ValueError(f"sm_count must be a whole number, at least 1, not {sm_count!r}")
+    return Gpu(lowered.arch, sm_count, random.Random(seed), landing, _limit(max_steps))
+
+
+def _plan(gpu: Gpu, lowered: Lowered, arrays: Sequence[Any]) -> tuple[Arguments, int]:
+    """Run the host function, which leaves its launches with `gpu`, and estimate their steps."""
+    arguments = Arguments(gpu, lowered, arrays)
+    scheduler.run(Launch(gpu, _host_program(lowered, arguments), arguments.values))
+    steps = sum(map(scheduler.estimate, gpu.launches))
+    if steps > gpu.max_work:
+        raise ValueError(
+            f"simulating this takes about {steps:,} steps, and the limit is {gpu.max_work:,.0f}"
+            " (a million take about a second); use a smaller shape or a GPU, or set"
+            f" {STEPS_VARIABLE}={2 * steps:.0e} and wait"
+        )
+    return arguments, steps
+
+
+def _host_program(lowered: Lowered, arguments: Arguments) -> Program:
+    """Kept on the build itself, like a cached property, so that it lives exactly as long."""
+    if _COMPILED not in vars(lowered):
+        vars(lowered)[_COMPILED] = host.HostCompiler(lowered).program(arguments.variables)
+    return vars(lowered)[_COMPILED]  # type: ignore[no-any-return]
+
+
+def _limit(max_steps: float | None) -> float:
+    given = (
+        os.environ.get(STEPS_VARIABLE, "").strip() or MAX_STEPS if max_steps is None else max_steps
+    )
+    try:
+        limit = float(str(given).replace(",", ""))
+    except ValueError:
+        limit = math.nan
+    if not limit > 0:
+        name = STEPS_VARIABLE if max_steps is None else "max_steps"
+        raise ValueError(f"{name} must be a positive number such as 1e9, or inf, not {given!r}")
+    return limit
