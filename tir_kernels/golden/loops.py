@@ -20,7 +20,7 @@ from ..runtime.signature import Names, Sizes, evaluate, may_write_through_pointe
 def why_no_golden(func: tirx.PrimFunc) -> str | None:
     """Why a function can't be its own golden on the CPU, if it can't."""
     launches = any(attr.attr_key == "thread_extent" for attr in nodes(func.body, tirx.AttrStmt))
-    threads = any(loop.thread_binding for loop in nodes(func.body, tirx.For))
+    threads = any(loop.thread_binding is not None for loop in nodes(func.body, tirx.For))
     if launches or not func.attrs.get("s_tir") or (threads and may_write_through_pointers(func)):
         return "is written for the GPU, and can't run on the CPU"
     accesses = nodes(func.body, (tvm.ir.TensorLoad, tirx.BufferStore))

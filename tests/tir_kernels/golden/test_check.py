@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+import tir_kernels as tirk
+from tests.tir_kernels import samples
+from tir_kernels.golden import product
+from tir_kernels.runtime import lock
+from tir_kernels.runtime.executable import Executable
+
+BY_HAND = tirk.Problem(shape=(samples.M, samples.N, samples.K), out_dtype="fp32")
+
+
+def test_a_right_kernel_passes(backend):
+    checked = tirk.check(tirk.build(samples.by_hand()), backend=backend, reference=BY_HAND, runs=2)
+    assert checked.backend == backend
+    assert list(checked.compared) == ["small integers", "random data"]
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"),
+    [
+        ("short sum", "on small integers: .* of the 128 elements of C are wrong"),
+        ("unwritten", r"(?s)32 of those were never written.*columns 12-15"),
+        ("half accumulator", "on random data"),
+    ],
+)
+def test_a_wrong_kernel_fails(bug, message, backend):
+    with pytest.raises(tirk.KernelFault, match=message):
+        tirk.check(tirk.build(samples.by_hand(bug)), backend=backend, reference=BY_HAND)
+
+
+def beyond(array, step):
+    """The element `step` places from the start of an array, inside it or not."""
+    flat = array.reshape(-1)
+    return np.lib.stride_tricks.as_strided(flat, (2,), (step * flat.itemsize,))[1:]
+
+
+@pytest.mark.parametrize(
+    ("mischief", "message"),
+    [
+        (
+            lambda a, c, run: beyond(c, c.size).fill(0),
+            "outside C: 4 bytes, between 1 and 4 bytes after",
+        ),
+        (
+            lambda a, c, run: beyond(a, -2).fill(0),
+            "outside A: 2 bytes, between 3 and 4 bytes before",
+        ),
+        (lambda a, c, run: a.fill(9), "changed its input A"),
+        (lambda a, c, run: c.fill(9) if run == 2 else None, "run 3 differs from the first"),
+        (lambda a, c, run: np.add(c, 0 * beyond(a, a.size), out=c), "is nan"),
+    ],
+    ids=["after", "before", "input", "race", "reads outside"],
+)
+def test_the_guards_catch_what_a_gpu_lets_pass(mischief, message, monkeypatch):
+    def misbehave(self, values, seed):
+        a, b, c = values
+        c[...] = samples.product(a, b.T)
+        mischief(a, c, seed)
+
+    monkeypatch.setattr(Executable, "simulate", misbehave)
+    with pytest.raises(tirk.KernelFault, match=message):
+        tirk.check(tirk.build(samples.by_hand()), backend="sim", reference=BY_HAND, runs=3)
+
+
+def test_goldens_are_worked_out_once_and_outside_the_lock(backend, monkeypatch):
+    held, case_of = [], product.case_of
+    monkeypatch.setattr(
+        product, "case_of", lambda *a, **k: held.append(lock.is_held()) or case_of(*a, **k)
+    )
+    for _ in range(2):
+        tirk.check(tirk.build(samples.by_hand()), backend=backend, reference=BY_HAND, seed=77)
+    assert held == [False, False]
+
+
+@pytest.mark.parametrize("epilogue", [samples.bias_relu, samples.beta, samples.sigmoid])
+def test_a_users_program_is_its_own_golden(epilogue, backend):
+    kernel = tirk.build(samples.with_epilogue(epilogue))
+    checked = tirk.check(kernel, "70x24x40", backend=backend)
+    assert checked.sizes == {"rows": 70, "outputs": 24, "depth": 40}
+
+
+def test_sizes_can_be_named_and_must_fit(backend):
+    axpy = tirk.build(samples.axpy)
+    assert tirk.check(axpy, {"n": 33}, backend=backend).sizes == {"n": 33}
+    with pytest.raises(ValueError, match=r"give each of the sizes \['n'\]"):
+        tirk.check(axpy, {"m": 33}, backend=backend)
+    fixed = tirk.build(samples.with_epilogue(samples.bias_relu, shape=(64, 64, 64)))
+    with pytest.raises(ValueError, match=r"can't have the shape \(32, 32, 32\)"):
+        tirk.check(fixed, 32, backend=backend)
+    with pytest.raises(TypeError, match="its reference takes"):
+        tirk.check(fixed, backend=backend, reference=BY_HAND)
+
+
+def test_too_much_to_simulate_is_refused_before_any_golden(monkeypatch):
+    monkeypatch.setattr(product, "cases", pytest.fail)
+    with pytest.raises(ValueError, match="simulat"):
+        tirk.check(tirk.build(tirk.Problem(shape=8192)), backend="sim")

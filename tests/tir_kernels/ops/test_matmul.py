@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import tvm
+
+import tir_kernels as tirk
+from tests.tir_kernels.samples import integers, product
+
+A, B = integers((16, 24)), integers((24, 8), seed=1)
+
+
+@pytest.mark.parametrize("b_order", "CF")
+@pytest.mark.parametrize("a_order", "CF")
+def test_either_operand_in_either_order(a_order, b_order, backend):
+    c = tirk.matmul(np.asarray(A, order=a_order), np.asarray(B, order=b_order), backend=backend)
+    assert c.dtype == np.float16
+    np.testing.assert_array_equal(c, product(A, B))
+
+
+def test_bfloat16_rows_that_tma_cant_take(backend):
+    ones = np.ones((16, 511), integers(1, "bfloat16").dtype)
+    c = tirk.matmul(ones, ones.T, out_dtype=np.float32, backend=backend)
+    assert c.dtype == np.float32
+    assert (c == 511).all()
+
+
+def test_views_and_out(backend):
+    a, b = integers((32, 24))[::-2], np.broadcast_to(B[:, :1], (24, 8))
+    around = np.full((18, 16), 99, np.float16)
+    out = around[1:-1, ::2]
+    assert tirk.matmul(a, b, out=out, schedule="simt", backend=backend) is out
+    np.testing.assert_array_equal(out, product(a, b))
+    assert (around == 99).sum() == around.size - out.size
+
+
+def test_out_may_be_an_input_as_in_numpy(backend):
+    a = integers((16, 16))
+    expected = product(a, a.T)
+    tirk.matmul(a, a.T, out=a, backend=backend)
+    np.testing.assert_array_equal(a, expected)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 8, 8), (8, 0, 8), (8, 8, 0)])
+def test_empty_sizes(m, n, k):
+    out = np.ones((m, n), np.float16)
+    tirk.matmul(integers((m, k)), integers((k, n)), out=out)
+    assert not out.any()
+    assert tirk.matmul(integers((m, k)), integers((k, n))).shape == (m, n)
+
+
+def test_the_result_is_of_the_inputs_kind(backend):
+    c = tirk.matmul(tvm.runtime.tensor(A), tvm.runtime.tensor(B), backend=backend)
+    assert isinstance(c, tvm.runtime.Tensor)
+    np.testing.assert_array_equal(c.numpy(), product(A, B))
+
+
+def test_a_new_shape_compiles_nothing(backend, monkeypatch):
+    tirk.matmul(A, B, schedule="simt", backend=backend)
+    monkeypatch.setattr(tirk.Kernel, "_compile", None)
+    c = tirk.matmul(A[:5, :8].copy(), B[:8], schedule="simt", backend=backend)
+    np.testing.assert_array_equal(c, product(A[:5, :8], B[:8]))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "options", "error", "message"),
+    [
+        (A, A, {}, ValueError, "a has 24 columns and b has 16 rows"),
+        (A[None], B, {}, ValueError, "must be matrices"),
+        (A, B.astype("f4"), {}, TypeError, "can't multiply float16 by float32"),
+        (A.astype("i1"), B.astype("i1"), {}, TypeError, "not supported; use one of fp16, bf16"),
+        (A, B, {"out_dtype": "int32"}, TypeError, "out_dtype 'int32' is not supported"),
+        (A, B, {"out": np.empty((8, 16), "f2")}, ValueError, r"out must have the shape \(16, 8\)"),
+        (A, B, {"out": np.empty((16, 8), "f2"), "out_dtype": "f32"}, TypeError, "out is float16"),
+        (A, B, {"backend": "cpu"}, ValueError, "auto, gpu, sim"),
+    ],
+    ids=["inner", "batch", "mixed", "int8", "out_dtype", "out shape", "out type", "backend"],
+)
+def test_mistakes_are_named(a, b, options, error, message):
+    with pytest.raises(error, match=message):
+        tirk.matmul(a, b, **options)

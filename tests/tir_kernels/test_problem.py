@@ -1,0 +1,75 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tir_kernels as tirk
+from intrinsics.dtypes import BF16, F16, F32
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["128x256x64", "128X256X64", "128,256,64", " 128 x 256 x 64 ", "(128, 256, 64)", "128 256 64"]
+    + ["128\u00d7256\u00d764", "128*256*64", (128, 256, 64), np.array([128, 256, 64])],
+    ids=repr,
+)
+def test_shapes_as_people_type_them(spelling):
+    assert tirk.Problem(shape=spelling).shape == (128, 256, 64)
+
+
+@pytest.mark.parametrize("spelling", [4096, "4096", "4_096", np.int64(4096)])
+def test_one_size_stands_for_three(spelling):
+    assert tirk.Problem(shape=spelling).shape == (4096, 4096, 4096)
+
+
+@pytest.mark.parametrize("spelling", ["fp16", "FLOAT16", "f16", "Half", "fp16, half", np.float16])
+def test_a_type_goes_by_any_of_its_names(spelling):
+    problem = tirk.Problem(dtype=spelling)
+    assert problem == tirk.Problem(dtype="fp16")
+    assert (problem.dtype, problem.out_dtype) == (F16, F16)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"shape": "128x256"}, "2 sizes"),
+        ({"shape": "8,192"}, "2 sizes"),
+        ({"shape": "1,024,000"}, "can't read"),
+        ({"shape": "4k"}, "can't read"),
+        ({"shape": ""}, "can't read"),
+        ({"shape": "0x8x8"}, "at least 1"),
+        ({"shape": -4}, "at least 1"),
+        ({"shape": (65536, 8, 32768)}, "A 2,147,483,648 elements"),
+        ({"dtype": "int8"}, "'int8' is not supported; use one of fp16, bf16"),
+        ({"dtype": "fp17"}, "unknown element type"),
+        ({"dtype": "fp16,bf16"}, "not supported"),
+        ({"out_dtype": "int32"}, "out_dtype 'int32' is not supported"),
+        ({"op": "conv"}, "op 'conv' is not supported"),
+        ({"layout": "row"}, "nn, nt, tn, tt"),
+        ({"arch": "sm_35"}, "unknown architecture"),
+    ],
+    ids=str,
+)
+def test_what_is_not_supported_is_named(flags, message):
+    with pytest.raises(ValueError, match=message):
+        tirk.Problem(**flags)
+
+
+def test_a_shape_is_whole_numbers():
+    with pytest.raises(TypeError, match="integer"):
+        tirk.Problem(shape=(1.5, 2, 3))
+
+
+def test_the_program_follows_types_and_layout():
+    problem = tirk.Problem(dtype=BF16, out_dtype=F32, layout="TN")
+    buffers = [(str(p.ty.dtype), [n.name for n in p.ty.shape]) for p in problem.program().params]
+    assert buffers == [("bfloat16", ["K", "M"]), ("bfloat16", ["K", "N"]), ("float32", ["M", "N"])]
+
+
+def test_a_problem_and_the_commands_load_nothing_slow():
+    code = (
+        "import sys, tir_kernels, tir_kernels.cli; tir_kernels.Problem(shape=8);"
+        "print({'tvm', 'tvm_ffi', 'torch', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
