@@ -83,12 +83,11 @@ def _fp8_through_fp16(form: Form, a: Array, b: Array, c: Array, columns: Array |
 
 
 def _fp32_chain(form: Form, a: Array, b: Array, c: Array, columns: Array | None) -> Array:
-    """fp16 m8n8k4 uses no tensor core: fp32 FMAs in order of k, and then C is added."""
-    products = a.astype(np.float32)[..., None] * b.astype(np.float32)[:, None]  # exact
-    total = np.zeros(c.shape, np.float32)
-    for k in range(form.stored_k):
-        total += products[:, :, k]
-    return canonical((total + c.astype(np.float32)).astype(form.d.numpy))
+    """fp16 m8n8k4 uses no tensor core, but one of two subroutines of fp32 FMAs and additions."""
+    p = a.astype(np.float32).transpose(2, 0, 1)[..., None] * b.transpose(1, 0, 2)[:, :, None]
+    if form.d == F16:
+        return canonical((c + (p[0] + p[1]) + (p[2] + p[3])).astype(np.float16))
+    return canonical(0 + p[0] + p[1] + p[2] + p[3] + c)
 
 
 def _fp64(form: Form, a: Array, b: Array, c: Array, columns: Array | None) -> Array:
