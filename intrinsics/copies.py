@@ -143,7 +143,7 @@ class TmaPrefetch(Sm90Primitive):
     """Start fetching a tensor map, so that the first copy doesn't wait for it."""
 
     name = "tma_prefetch"
-    operands = (Operand("map", "pointer"),)
+    operands = (Operand("map", "tensor_map"),)
     asm = "prefetch.tensormap [$map];"
 
 
@@ -165,7 +165,7 @@ class TmaLoad(Sm90Primitive):
     def operands(self) -> tuple[Operand, ...]:
         return (
             Operand("address", "uint32"),
-            Operand("map", "pointer"),
+            Operand("map", "tensor_map"),
             Operand("at", "int32", count=self.rank),
             Operand("barrier", "uint32"),
             *[Operand("mask", "uint16")] * self.multicast,
@@ -193,7 +193,7 @@ class TmaStore(Sm90Primitive):
     @property
     def operands(self) -> tuple[Operand, ...]:
         return (
-            Operand("map", "pointer"),
+            Operand("map", "tensor_map"),
             Operand("at", "int32", count=self.rank),
             Operand("address", "uint32"),
         )

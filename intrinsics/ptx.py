@@ -27,6 +27,7 @@ _REGISTERS = {
     "float32": ("float", "f"),
     "float64": ("double", "d"),
     "pointer": ("const void*", "l"),
+    "tensor_map": ("uint64_t", "l"),  # as TVM prints its address
 }
 _CALL = "tirx.cuda.func_call"
 _CALLED: dict[str, Primitive] = {}
@@ -154,7 +155,7 @@ def _typed(primitive: Primitive, operand: Operand, arg: Expr) -> Expr:
     """`arg` in the operand's type. Only integer inputs convert: anything else would change bits."""
     from tvm import tirx
 
-    if operand.dtype == "pointer":
+    if operand.dtype in ("pointer", "tensor_map"):
         return arg
     if isinstance(arg, int | float):
         return tirx.const(arg, operand.dtype)

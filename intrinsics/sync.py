@@ -192,3 +192,19 @@ class WarpUniform(Primitive):
     operands = (Operand("first", "int32", "result"), Operand("value", "int32"))
     asm = "shfl.sync.idx.b32 $first, $value, 0, 31, 0xffffffff;"
     touches_memory = False
+
+
+@dataclass(frozen=True)
+class GridWait(Sm90Primitive):
+    """Wait until the stream's previous kernel has ended and its writes can be seen."""
+
+    name = "grid_wait"
+    asm = "griddepcontrol.wait;"
+
+
+@dataclass(frozen=True)
+class GridRelease(Sm90Primitive):
+    """Let the stream's next kernel start early, if it asked to; it must then do a GridWait."""
+
+    name = "grid_release"
+    asm = "griddepcontrol.launch_dependents;"

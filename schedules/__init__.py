@@ -1,1 +1,51 @@
-"""How a loop nest becomes a kernel."""
+"""How a loop nest becomes a kernel: verbs on a `tvm.s_tir.Schedule`. See docs/schedules.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import ScheduleError
+
+if TYPE_CHECKING:
+    from .lowering.plain import as_loops
+    from .transforms.alignment import realign
+    from .transforms.matmul import Matmul
+    from .transforms.recognise import find_matmul
+    from .transforms.staging import pipeline, specialize_warps, stage, store
+    from .transforms.tensorizing import tensorize
+    from .transforms.tiling import multicast, overlap_launch, persist, rasterize, tile
+
+__all__ = [
+    "Matmul",
+    "ScheduleError",
+    "as_loops",
+    "find_matmul",
+    "multicast",
+    "overlap_launch",
+    "persist",
+    "pipeline",
+    "rasterize",
+    "realign",
+    "specialize_warps",
+    "stage",
+    "store",
+    "tensorize",
+    "tile",
+]
+
+# Importing TVM takes seconds, which `tirk --help` and `Problem` shouldn't pay.
+_HOMES = {
+    "lowering.plain": ("as_loops",),
+    "transforms.alignment": ("realign",),
+    "transforms.matmul": ("Matmul",),
+    "transforms.recognise": ("find_matmul",),
+    "transforms.staging": ("pipeline", "specialize_warps", "stage", "store"),
+    "transforms.tensorizing": ("tensorize",),
+    "transforms.tiling": ("multicast", "overlap_launch", "persist", "rasterize", "tile"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{home}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,130 @@
+"""The marker that a schedule tensorizes to: "this form multiplies these tiles", and no more.
+
+Registers, descriptors and waits are left to the passes. A marker also has a meaning as plain
+loops, which is both the pattern that `tensorize` matches and a way to run a schedule on a CPU.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from .dtypes import B1, TF32, DType
+from .form import Form
+from .table import lookup
+
+Expr = Any
+
+OP = "tirk.multiply"
+WORD_BITS = 32
+
+
+def _refuse(call: Expr) -> Expr:
+    raise RuntimeError(
+        "this function was tensorized by tir-kernels, whose markers TVM's own passes can't lower;"
+        " give it to tir_kernels.build instead of tvm.compile"
+    )
+
+
+tvm.ir.register_op_attr(OP, "TCallEffectKind", int(tirx.CallEffectKind.Opaque.value))
+tvm.ir.register_op_attr(OP, "TScriptPrinterName", OP)
+tirx.register_intrin_lowering(OP, "default", f=_refuse)
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """D += A x B on the tiles whose first elements are the loads `d`, `a` and `b`.
+
+    A K-major operand is stored [m, k] or [n, k]; the other kind has k first.
+    """
+
+    form: Form
+    a_k_major: bool
+    b_k_major: bool
+    d: Expr
+    a: Expr
+    b: Expr
+
+    def call(self) -> Expr:
+        majors = int(self.a_k_major), int(self.b_k_major)
+        form = self.form.opcode, self.form.a_source
+        return tirx.call_intrin("void", OP, *form, *majors, self.d, self.a, self.b)
+
+    @classmethod
+    def read(cls, call: Expr) -> Multiply | None:
+        if not isinstance(call, tvm.ir.Call) or getattr(call.op, "name", None) != OP:
+            return None
+        opcode, a_source, a_k_major, b_k_major, d, a, b = call.args
+        form = lookup(opcode.value, a_source.value)
+        return cls(form, bool(a_k_major.value), bool(b_k_major.value), d, a, b)
+
+    def loops(self) -> tirx.Stmt:
+        """What the marker means."""
+        i, j, k = (tirx.Var(name, "int32") for name in "ijk")
+        d = offset(self.d, i, j)
+        a = offset(self.a, *stored(i, k, self.a_k_major))
+        b = offset(self.b, *stored(j, k, self.b_k_major))
+        left, right = factors(self.form, a, b)
+        body = tirx.BufferStore(d.source, d + product(self.form, left, right), d.indices)
+        for var, extent in reversed(list(zip((i, j, k), extents(self.form), strict=True))):
+            body = tirx.For(var, 0, extent, tirx.ForKind.SERIAL, body)
+        return body
+
+
+def stored(outer: Any, k: Any, k_major: bool) -> tuple[Any, Any]:
+    """Something of the M or N axis and its like of the K axis, in an operand's storage order."""
+    return (outer, k) if k_major else (k, outer)
+
+
+def offset(origin: Expr, row: Expr, column: Expr) -> Expr:
+    """The element so many rows and columns from another."""
+    *leading, first_row, first_column = origin.indices
+    return origin.source[(*leading, first_row + row, first_column + column)]
+
+
+def storage_type(dtype: DType) -> str:
+    """Sub-byte types are packed along K in words, lowest bits first: TVM's own read wrongly."""
+    return "uint32" if dtype.bits < 8 else dtype.carrier
+
+
+def per_stored(dtype: DType) -> int:
+    """How many entries one element of `storage_type` holds."""
+    return WORD_BITS // dtype.bits if dtype.bits < 8 else 1
+
+
+def extents(form: Form) -> tuple[int, int, int]:
+    """The form's shape, with K counted in stored elements."""
+    m, n, k = form.shape
+    return m, n, k // per_stored(form.a)
+
+
+def factors(form: Form, a: Expr, b: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The entries of a stored element of A and of one of B, ready to be multiplied."""
+    return _entries(a, form.a, form.d.carrier), _entries(b, form.b, form.d.carrier)
+
+
+def product(form: Form, left: list[Expr], right: list[Expr]) -> Expr:
+    if form.a == B1:
+        bits = left[0] ^ right[0] if form.bit_op == "xor" else left[0] & right[0]
+        return tirx.popcount(bits).astype(form.d.carrier)
+    return reduce(add, (x * y for x, y in zip(left, right, strict=True)))
+
+
+def _entries(element: Expr, dtype: DType, accumulator: str) -> list[Expr]:
+    if dtype == B1:
+        return [element]
+    if dtype == TF32:
+        kept = tirx.const(0xFFFFE000, "uint32")
+        return [tirx.reinterpret("float32", tirx.reinterpret("uint32", element) & kept)]
+    if dtype.bits >= 8:
+        return [element.astype(accumulator)]
+    word, top = element.astype(accumulator), WORD_BITS - dtype.bits
+    shifts = range(0, WORD_BITS, dtype.bits)
+    if dtype.signed:
+        return [(word << (top - shift)) >> top for shift in shifts]
+    return [(word >> shift) & (2**dtype.bits - 1) for shift in shifts]

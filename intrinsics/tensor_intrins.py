@@ -1,0 +1,113 @@
+"""A TVM tensor intrinsic for each dense form: its plain loops, and the marker that replaces them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import tvm
+from tvm import s_tir, tirx
+
+from . import markers
+from .form import Form
+
+Expr = Any
+
+REGISTERS = "local"
+SHARED = "shared.dyn"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a block writes D[i, j] = D[i, j] + A[i, k] * B[j, k]. TVM matches it to the letter."""
+
+    a_k_major: bool = True
+    b_k_major: bool = True
+    b_first: bool = False
+    sum_last: bool = False
+
+    def update(self, form: Form, d: Expr, a: Expr, b: Expr) -> Expr:
+        left, right = markers.factors(form, a, b)
+        term = markers.product(form, *((right, left) if self.b_first else (left, right)))
+        return term + d if self.sum_last else d + term
+
+    @property
+    def suffix(self) -> str:
+        marks = {
+            "a_km": not self.a_k_major,
+            "b_kn": not self.b_k_major,
+            "b_first": self.b_first,
+            "sum_last": self.sum_last,
+        }
+        return "".join(f"_{mark}" for mark, applies in marks.items() if applies)
+
+
+def scopes(form: Form) -> tuple[str, str]:
+    """Where the form finds A and B. D is always in registers."""
+    return SHARED if form.a_source == "smem" else REGISTERS, SHARED if form.warpgroup else REGISTERS
+
+
+@cache
+def register(form: Form, spelling: Spelling = Spelling()) -> str:  # noqa: B008
+    """Register the intrinsic, and give its name."""
+    if form.sparse:
+        raise ValueError(
+            f"{form} has no tensor intrinsic, since plain loops hold no sparsity metadata;"
+            " start from form.probe()"
+        )
+    name = f"tirk.{form.name}{spelling.suffix}"
+    functions = (_function(form, spelling, as_marker) for as_marker in (False, True))
+    s_tir.TensorIntrin.register(name, *functions, override=True)
+    return name
+
+
+def _function(form: Form, spelling: Spelling, as_marker: bool) -> tirx.PrimFunc:
+    m, n, k = markers.extents(form)
+    majors = spelling.a_k_major, spelling.b_k_major
+    a_scope, b_scope = scopes(form)
+    a = _tile("A", markers.stored(m, k, majors[0]), markers.storage_type(form.a), a_scope)
+    b = _tile("B", markers.stored(n, k, majors[1]), markers.storage_type(form.b), b_scope)
+    d = _tile("D", (m, n), form.d.carrier, REGISTERS)
+    reads = [d, b, a] if spelling.b_first else [d, a, b]
+    if as_marker:
+        body = tirx.Evaluate(markers.Multiply(form, *majors, d[0, 0], a[0, 0], b[0, 0]).call())
+    else:
+        body = _loops(form, spelling, d, a, b)
+    root = s_tir.SBlock([], [*map(_whole, reads)], [_whole(d)], "root", body)
+    return tirx.PrimFunc([a, b, d], s_tir.SBlockRealize([], True, root)).with_attr("s_tir", True)
+
+
+def _loops(form: Form, spelling: Spelling, d: Any, a: Any, b: Any) -> tirx.Stmt:
+    kinds = tirx.IterVar.DataPar, tirx.IterVar.DataPar, tirx.IterVar.CommReduce
+    extents = markers.extents(form)
+    axes = [
+        tirx.IterVar(tvm.ir.Range(0, extent), f"v{name}", kind)
+        for name, extent, kind in zip("ijk", extents, kinds, strict=True)
+    ]
+    i, j, k = (axis.var for axis in axes)
+    total = d[i, j]
+    left = a[markers.stored(i, k, spelling.a_k_major)]
+    right = b[markers.stored(j, k, spelling.b_k_major)]
+    reads = [total, right, left] if spelling.b_first else [total, left, right]
+    update = tirx.BufferStore(d, spelling.update(form, total, left, right), [i, j])
+    block = s_tir.SBlock(axes, [*map(_point, reads)], [_point(total)], "update", update)
+    counters = [tirx.Var(name, "int32") for name in "ijk"]
+    body = s_tir.SBlockRealize(counters, True, block)
+    for counter, extent in reversed(list(zip(counters, extents, strict=True))):
+        body = tirx.For(counter, 0, extent, tirx.ForKind.SERIAL, body)
+    return body
+
+
+def _tile(name: str, shape: tuple[int, int], dtype: str, scope: str) -> Any:
+    return tirx.decl_buffer(shape, dtype, name, scope=scope, offset_factor=1, layout=None)
+
+
+def _whole(buffer: Any) -> Any:
+    return tirx.BufferRegion(buffer, [tvm.ir.Range(0, extent) for extent in buffer.shape])
+
+
+def _point(load: Expr) -> Any:
+    return tirx.BufferRegion(
+        load.source, [tvm.ir.Range.from_min_extent(i, 1) for i in load.indices]
+    )

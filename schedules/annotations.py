@@ -1,0 +1,29 @@
+"""What transforms tell passes. Each is a loop annotation that leaves the loops' meaning alone."""
+
+PREFIX = "tirk."
+
+# On the loops over output tiles.
+RASTER = "tirk.raster"  # how many values of this loop one band takes
+PERSIST = "tirk.persist"  # how many resident blocks an SM gets
+CLUSTER = "tirk.cluster"  # how many neighbours along this loop share their loads
+OVERLAP = "tirk.overlap"  # the launch may begin before the one before it has ended
+
+# On the loop over K tiles.
+STAGES = "tirk.stages"
+IN_FLIGHT = "tirk.in_flight"
+SPECIALIZE = "tirk.specialize"
+
+# On the outer loop of a tile copy.
+COPY = "tirk.copy"  # who copies: one of ENGINES, or LDMATRIX
+SWIZZLE = "tirk.swizzle"
+
+# On the outer loop of the epilogue.
+STORE = "tirk.store"  # one of STORES
+DEFER = "tirk.defer"
+
+# On the root block: the parameters that no wide access may touch.
+UNALIGNED = "tirk.unaligned"
+
+THREADS, CP_ASYNC, TMA, LDMATRIX = "threads", "cp.async", "tma", "ldmatrix"
+ENGINES = (THREADS, CP_ASYNC, TMA)
+STORES = (THREADS, TMA)

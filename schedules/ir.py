@@ -1,0 +1,198 @@
+"""Finding things in TIR, changing them and building more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from .errors import ScheduleError
+
+Expr = Any
+Stmt = Any
+Buffer = Any
+Load = tvm.ir.TensorLoad
+
+QUOTE_LIMIT = 200
+
+# An error raised in a callback crosses TVM's C++, which keeps only the types that it knows.
+tvm_ffi.register_error("tirk.ScheduleError", ScheduleError)
+
+
+def find(root: Any, kind: Any, keep: Callable[[Any], bool] = lambda node: True) -> list[Any]:
+    """The nodes of a kind, outer ones first."""
+    found: list[Any] = []
+
+    def visit(node: Any) -> None:
+        if keep(node):
+            found.append(node)
+
+    tvm_ffi.structural_walk(root, (kind, visit), order="pre")
+    return found
+
+
+def rewrite(root: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Put `change(node)` for each node of a kind, inner ones first. None keeps a node."""
+
+    def changed(node: Any) -> Any:
+        result = change(node)
+        return node if result is None else result
+
+    return tvm_ffi.structural_map(root, (kind, changed))
+
+
+def swap(root: Any, old: Stmt, new: Stmt) -> Any:
+    def visit(node: Stmt, mutator: Any) -> Stmt:
+        return new if node.same_as(old) else mutator.default_mutate(node)
+
+    return tvm_ffi.structural_mutate(root, [(type(old), visit)])
+
+
+def substitute(root: Any, values: Mapping[Any, Expr]) -> Any:
+    exprs = {var: const(value) for var, value in values.items()}
+    return rewrite(root, tirx.Var, exprs.get)
+
+
+def uses(root: Any, var: Any) -> bool:
+    return bool(find(root, tirx.Var, var.same_as))
+
+
+def same(left: Any, right: Any) -> bool:
+    return bool(tvm_ffi.structural_equal(left, right))
+
+
+def simplify(expr: Expr) -> Expr:
+    return tvm.sym.Analyzer().simplify(const(expr))
+
+
+def equal(left: Expr, right: Expr) -> bool:
+    """Whether two indices are provably the same number."""
+    return static(simplify(const(left) - const(right))) == 0
+
+
+def static(expr: Expr) -> int | None:
+    return int(expr.value) if isinstance(expr, tirx.IntImm) else None
+
+
+def const(value: Expr) -> Expr:
+    return tirx.const(value, "int32") if isinstance(value, int) else value
+
+
+def quote(node: Any) -> str:
+    """A statement as a message can name it: its first store or call, on one line."""
+    leaves = find(node, (tirx.BufferStore, tirx.Evaluate)) if isinstance(node, tirx.Stmt) else []
+    text = str((leaves or [node])[0].script()).strip().splitlines()[-1].strip()
+    return f"`{text[:QUOTE_LIMIT]}{'...' * (len(text) > QUOTE_LIMIT)}`"
+
+
+def statements(stmt: Stmt) -> list[Stmt]:
+    return list(tirx.stmt_list(stmt))
+
+
+def seq(*parts: Stmt | Expr | Iterable[Stmt | Expr] | None) -> Stmt:
+    """One statement from statements, calls and lists of them; None stands for nothing."""
+    flat: list[Stmt] = []
+    for part in parts:
+        if isinstance(part, tirx.Stmt):
+            flat += [stmt for stmt in statements(part) if not is_empty(stmt)]
+        elif isinstance(part, tvm.ir.Expr):
+            flat.append(tirx.Evaluate(part))
+        elif part is not None:
+            flat += [stmt for stmt in statements(seq(*part)) if not is_empty(stmt)]
+    return tirx.stmt_seq(*flat) if flat else tirx.Evaluate(0)
+
+
+def is_empty(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)
+
+
+def when(condition: Expr | None, *parts: Any) -> Stmt:
+    """The parts, if the condition holds or there is none."""
+    return seq(*parts) if condition is None else tirx.IfThenElse(condition, seq(*parts), None)
+
+
+def index(name: str) -> Any:
+    return tirx.Var(name, "int32")
+
+
+def loop(var: Any, extent: Expr, *body: Any, notes: Mapping[str, Any] | None = None) -> Stmt:
+    return tirx.For(var, 0, const(extent), tirx.ForKind.SERIAL, seq(*body), annotations=notes)
+
+
+def unrolled(name: str, extent: int, body: Callable[[Expr], Any]) -> Stmt:
+    """A loop that the CUDA compiler unrolls, so that arrays it indexes can be registers."""
+    if extent == 1:
+        return seq(body(const(0)))
+    var = index(name)
+    return tirx.For(var, 0, extent, tirx.ForKind.UNROLLED, seq(body(var)))
+
+
+def with_body(old: Stmt, *body: Any, notes: Mapping[str, Any] | None = None) -> Stmt:
+    """A loop like `old` round another body, with further annotations."""
+    notes = {**old.annotations, **(notes or {})}
+    return tirx.For(
+        old.loop_var, old.min, old.extent, old.kind, seq(*body), old.thread_binding, notes
+    )
+
+
+def nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
+    """The loops of a perfect nest, and what lies inside them."""
+    loops = []
+    while isinstance(stmt, tirx.For):
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops, stmt
+
+
+def noted(root: Any, key: str) -> list[Stmt]:
+    """The loops that have an annotation."""
+    return find(root, tirx.For, lambda node: key in node.annotations)
+
+
+def rewrite_noted(root: Any, key: str, change: Callable[[Stmt], Stmt | None]) -> Any:
+    return rewrite(root, tirx.For, lambda node: change(node) if key in node.annotations else None)
+
+
+def declare(name: str, shape: Sequence[Expr], dtype: Any, scope: str, **options: Any) -> Buffer:
+    return tirx.decl_buffer(tuple(shape), dtype, name, scope=scope, layout=None, **options)
+
+
+def assign(element: Expr, value: Expr) -> Stmt:
+    return tirx.BufferStore(element.source, const(value), list(element.indices))
+
+
+def element(store: Stmt) -> Expr:
+    """The element that a store writes, as a load."""
+    return store.buffer[tuple(store.indices)]
+
+
+def itemsize(buffer: Buffer) -> int:
+    return int(buffer.dtype.itemsize)
+
+
+def static_shape(buffer: Buffer) -> tuple[int, ...]:
+    return tuple(int(extent) for extent in buffer.shape)
+
+
+def relocate(root: Any, buffer: Buffer, place: Callable[..., Expr]) -> Any:
+    """Send each load and store of a buffer to the element `place(indices)`."""
+
+    def load(node: Expr) -> Expr:
+        return place(list(node.indices)) if node.source.same_as(buffer) else node
+
+    def store(node: Stmt) -> Stmt:
+        return (
+            assign(place(list(node.indices)), node.value) if node.buffer.same_as(buffer) else node
+        )
+
+    return tvm_ffi.structural_map(root, [(Load, load), (tirx.BufferStore, store)])
+
+
+def reallocate(root: Any, buffer: Buffer, *new: Stmt) -> Any:
+    """Put other statements, or none, in place of a buffer's allocation."""
+    return rewrite(
+        root, tirx.AllocBuffer, lambda n: seq(*new) if n.buffer.same_as(buffer) else None
+    )

@@ -1,0 +1,111 @@
+"""Which block takes which output tile: the order, persistence, and the launch's grid."""
+
+from __future__ import annotations
+
+from math import prod
+
+from tvm import tirx
+
+from .. import annotations, ir
+from ..ir import Expr, Stmt
+from . import launches
+from .launches import GRID, RANK, per_launch
+from .lowered import SM_COUNT
+from .workspace import with_parameters
+
+_KEPT = (annotations.PERSIST, annotations.OVERLAP)
+
+
+@per_launch
+def order_tiles(launch: Stmt) -> Stmt:
+    """All the loops over blocks become one, which counts tiles."""
+    loops = ir.noted(launch, GRID)
+    sizes, binds = [], []
+    for loop in loops:
+        size = ir.index(f"{loop.loop_var.name}_tiles")
+        fixed = ir.static(loop.extent)
+        sizes.append(size if fixed is None else loop.extent)
+        binds += [tirx.Bind(size, loop.extent)] * (fixed is None)
+    tile = ir.index("tile")
+    digits = [_digit(tile, sizes, n) for n in range(len(loops))]
+    banded = [n for n in (-2, -1) if len(loops) > 1 and annotations.RASTER in loops[n].annotations]
+    if banded:
+        down, across = banded[0], -3 - banded[0]
+        height = int(loops[down].annotations[annotations.RASTER])
+        within = tirx.truncmod(tile, sizes[-2] * sizes[-1]) if len(loops) > 2 else tile
+        steps, digits[down], digits[across] = _bands(within, sizes[down], sizes[across], height)
+        binds += steps
+    binds += [tirx.Bind(loop.loop_var, digit) for loop, digit in zip(loops, digits, strict=True)]
+    notes = {
+        key: loop.annotations[key] for loop in loops for key in _KEPT if key in loop.annotations
+    }
+    tiles = prod(loop.extent for loop in loops)
+    return ir.swap(
+        launch, loops[0], ir.loop(tile, tiles, binds, loops[-1].body, notes={**notes, GRID: 1})
+    )
+
+
+def _digit(number: Expr, sizes: list[Expr], place: int) -> Expr:
+    shifted = tirx.truncdiv(number, prod(sizes[place + 1 :]))
+    return tirx.truncmod(shifted, sizes[place]) if place else shifted
+
+
+def _bands(tile: Expr, rows: Expr, columns: Expr, height: int) -> tuple[list[Stmt], Expr, Expr]:
+    """Go down each column of a band. Alternate bands run backwards, from where L2 is still warm."""
+    band, within, band_rows, column = map(ir.index, ("band", "in_band", "band_rows", "band_column"))
+    binds = [
+        tirx.Bind(band, tirx.truncdiv(tile, columns * height)),
+        tirx.Bind(within, tile - band * columns * height),
+        tirx.Bind(band_rows, tirx.min(height, rows - band * height)),
+        tirx.Bind(column, tirx.truncdiv(within, band_rows)),
+    ]
+    row = band * height + tirx.truncmod(within, band_rows)
+    return binds, row, tirx.Select(band % 2 == 0, column, columns - 1 - column)
+
+
+def persist_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Launch what fits on the GPU, and let each block stride through the tiles."""
+    if not ir.noted(func.body, annotations.PERSIST):
+        return func
+    sm_count = ir.index("sm_count")
+
+    def persist(launch: Stmt) -> Stmt:
+        (tiles,) = ir.noted(launch, GRID)
+        if annotations.PERSIST not in tiles.annotations:
+            return launch
+        per_sm = int(tiles.annotations[annotations.PERSIST])
+        resident = tirx.max(tirx.truncdiv(sm_count * per_sm, _cluster_size(launch)), 1)
+        block, turn = ir.index("block"), ir.index("turn")
+        turns = tirx.truncdiv(tiles.extent - block + resident - 1, resident)
+        body = ir.seq(tirx.Bind(tiles.loop_var, turn * resident + block), tiles.body)
+        walk = ir.loop(turn, turns, body, notes={annotations.PERSIST: per_sm})
+        notes = {
+            key: value for key, value in tiles.annotations.items() if key != annotations.PERSIST
+        }
+        blocks = ir.loop(block, tirx.min(tiles.extent, resident), walk, notes=notes)
+        return launches.note_threads(ir.swap(launch, tiles, blocks), launches.BLOCKS_PER_SM, per_sm)
+
+    return with_parameters(launches.rewrite_launches(func, persist), [sm_count]).with_attr(
+        SM_COUNT, True
+    )
+
+
+@per_launch
+def bind_blocks(launch: Stmt) -> Stmt:
+    """The grid has one axis, x, since the others end at 65,535."""
+    (blocks,) = ir.noted(launch, GRID)
+    size, index = _cluster_size(launch), ir.index("block_index")
+    body = ir.substitute(blocks.body, {blocks.loop_var: tirx.truncdiv(index, size)})
+    launch = ir.swap(launch, blocks, body)
+    if annotations.OVERLAP in blocks.annotations:
+        launch = launches.note_threads(launch, annotations.OVERLAP, 1)
+    launch = ir.rewrite_noted(
+        launch,
+        RANK,
+        lambda rank: launches.bind_axis("clusterCtaIdx.x", rank.loop_var, size, rank.body),
+    )
+    return launches.bind_axis("blockIdx.x", index, blocks.extent * size, launch)
+
+
+def _cluster_size(launch: Stmt) -> int:
+    return prod(int(rank.extent) for rank in ir.noted(launch, RANK))

@@ -1,0 +1,120 @@
+"""Reading the plain loop nests that copy a tile or compute one element by element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from .. import ir
+from ..errors import ScheduleError
+from ..ir import Expr, Stmt
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Perfectly nested loops round one store, which happens where all the guards hold."""
+
+    loops: list[Stmt]
+    guards: list[Expr]
+    store: Stmt
+
+    @classmethod
+    def read(cls, stmt: Stmt) -> Nest | None:
+        loops, inside = ir.nest(stmt)
+        guards = []
+        while isinstance(inside, tirx.IfThenElse) and inside.else_case is None:
+            guards += conjuncts(inside.condition)
+            inside = inside.then_case
+        is_static = all(ir.static(loop.extent) is not None for loop in loops)
+        return (
+            cls(loops, guards, inside)
+            if is_static and isinstance(inside, tirx.BufferStore)
+            else None
+        )
+
+    @property
+    def guard(self) -> Expr | None:
+        return tirx.all(*self.guards) if self.guards else None
+
+    @property
+    def guarded_store(self) -> Stmt:
+        return ir.when(self.guard, self.store)
+
+    def origin(self, load: Expr, row: Any, column: Any) -> Expr | None:
+        """Where a load starts, if its last two indices step with these loop variables."""
+        first = ir.substitute(load, {loop.loop_var: 0 for loop in self.loops})
+        steps = [*[0] * (len(load.indices) - 2), row, column]
+        if len(steps) != len(load.indices) or not all(
+            ir.equal(index, start + step)
+            for index, start, step in zip(load.indices, first.indices, steps, strict=True)
+        ):
+            return None
+        return load.source[tuple(ir.simplify(index) for index in first.indices)]
+
+
+@dataclass(frozen=True)
+class TileCopy:
+    """`rows` x `columns` elements from `source` on, to `target` on; zeros past the source's edge."""
+
+    target: Expr
+    source: Expr
+    rows: int
+    columns: int
+
+    @classmethod
+    def read(cls, loop: Stmt) -> TileCopy:
+        nest = Nest.read(loop)
+        if nest is not None and len(nest.loops) == 2 and not nest.guards:
+            load = _copied(nest.store.value)
+            variables = [each.loop_var for each in nest.loops]
+            target = nest.origin(ir.element(nest.store), *variables)
+            source = None if load is None else nest.origin(load, *variables)
+            if target is not None and source is not None:
+                return cls(target, source, *(int(each.extent) for each in nest.loops))
+        raise ScheduleError(
+            f"{ir.quote(loop)} is not a plain copy of a tile, by a loop over rows round one over"
+            ' columns; leave those loops as they are, or stage with copy="threads"'
+        )
+
+
+def _copied(value: Expr) -> Expr | None:
+    """The load in `load`, or in `load if it is inside its buffer else 0`."""
+    if isinstance(value, ir.Load):
+        return value
+    if isinstance(value, tvm.ir.Call) and value.op.name == "prim.if_then_else":
+        condition, load, padding = value.args
+        is_zero = isinstance(padding, tirx.IntImm | tirx.FloatImm) and padding.value == 0
+        if isinstance(load, ir.Load) and is_zero and only_bounds(conjuncts(condition), load):
+            return load
+    return None
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, tirx.And):
+        return conjuncts(condition.a) + conjuncts(condition.b)
+    return [condition]
+
+
+def bounds(load: Expr) -> list[Expr]:
+    """What keeps a load inside its buffer, given that no index is negative."""
+    return [index < size for index, size in zip(load.indices, load.source.shape, strict=True)]
+
+
+def inside(load: Expr) -> Expr:
+    return tirx.all(*bounds(load))
+
+
+def only_bounds(guards: list[Expr], load: Expr) -> bool:
+    """Whether the guards do no more than keep the load inside its buffer."""
+    limits = list(zip(load.indices, load.source.shape, strict=True))
+    return all(
+        ir.static(guard) == 1
+        or (
+            isinstance(guard, tirx.LT)
+            and any(ir.equal(guard.a - guard.b, index - size) for index, size in limits)
+        )
+        for guard in guards
+    )

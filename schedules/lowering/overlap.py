@@ -1,0 +1,26 @@
+"""Programmatic dependent launch: a block sets itself up while the previous kernel ends."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from intrinsics.sync import GridRelease, GridWait
+
+from .. import annotations, ir
+from ..ir import Stmt
+from . import launches
+
+LAUNCH_FLAG = "tirx.use_programtic_dependent_launch"  # TVM's spelling
+
+
+def overlap_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM has one flag for all of a function's launches, so each of them must then wait."""
+    if not ir.noted(func.body, annotations.OVERLAP):
+        return func
+
+    def wait(launch: Stmt) -> Stmt:
+        return launches.with_prologue(launch, GridWait()(), GridRelease()())
+
+    # The compiler may move a load through a __restrict__ pointer above the wait.
+    attributes = {"tirx.kernel_launch_params": [LAUNCH_FLAG], "tirx.noalias": False}
+    return launches.rewrite_launches(func, wait).with_attr(attributes)

@@ -1,0 +1,175 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from intrinsics import markers, ptx
+from intrinsics.archs import Arch
+
+from .. import annotations, ir
+from ..errors import ScheduleError
+from ..ir import Stmt
+from . import front, grid, launches, wgmma
+from .allocator import allocate_shared
+from .budget import check_registers
+from .clusters import form_clusters
+from .defer import defer_stores
+from .handwritten import lower_handwritten
+from .launches import Pass
+from .lowered import SHARED_MAP, Lowered, run_pipeline
+from .overlap import overlap_launches
+from .prefetch import prefetch
+from .registers import assign_registers
+from .roles import split_roles
+from .simplify import simplify
+from .staging import build_ring
+from .stores import store_pairs
+from .swizzle import swizzle_tiles
+from .thread_copies import share_copies
+from .tma import load_by_tma
+from .tma_store import store_by_tma
+from .workers import bind_workers
+from .workspace import declare_workspace
+
+
+def passes(arch: Arch) -> list[Pass]:
+    """Each leaves alone a function that lacks its annotation."""
+
+    def place_shared_memory(func: tirx.PrimFunc) -> tirx.PrimFunc:
+        return launches.rewrite_launches(func, lambda launch: allocate_shared(launch, arch))
+
+    def check_instructions(func: tirx.PrimFunc) -> tirx.PrimFunc:
+        _check_instructions(func, arch)
+        return func
+
+    return [
+        front.size_buffers,
+        front.drop_blocks,
+        front.mark_launches,
+        front.tidy_tiles,
+        declare_workspace,
+        # Who works on which tile.
+        bind_workers,
+        form_clusters,
+        grid.order_tiles,
+        grid.persist_blocks,
+        grid.bind_blocks,
+        # How operands arrive.
+        build_ring,
+        prefetch,
+        share_copies,
+        load_by_tma,
+        # How results leave.
+        store_by_tma,
+        store_pairs,
+        # The multiplication.
+        assign_registers,
+        wgmma.overwrite_sums,
+        wgmma.await_wgmmas,
+        # What moves finished code about.
+        defer_stores,
+        overlap_launches,
+        split_roles,
+        # The hardware's limits.
+        check_instructions,
+        swizzle_tiles,
+        place_shared_memory,
+        check_registers,
+    ]
+
+
+def has_threads(func: tirx.PrimFunc) -> bool:
+    """Whether the function says how to launch it, as a scheduled or hand-written one does."""
+    bound = ir.find(func.body, tirx.For, lambda loop: loop.thread_binding is not None)
+    launched = launches.sections(func.body, "thread_extent")
+    return bool(bound or launched or launches.sections(func.body, "tirx.device_entry"))
+
+
+def lower(func: tirx.PrimFunc, arch: Arch) -> Lowered:
+    """By our passes if our verbs have marked the function, else by TVM's."""
+    if not has_threads(func):
+        raise ScheduleError("the schedule bound no loop to a block or a thread; call tile first")
+    if not _is_ours(func):
+        return lower_handwritten(func, arch)
+    shared_maps: list[Any] = []
+
+    def bind_threads(func: tirx.PrimFunc) -> tirx.PrimFunc:
+        loops = ir.noted(func.body, launches.THREAD)
+        shared_maps.extend(loop.annotations.get(SHARED_MAP, []) for loop in loops)
+        return func.with_body(_bind_threads(func.body))
+
+    @tvm.transform.module_pass(opt_level=0, name="tirk.name_shared_memory")
+    def name_shared_memory(mod: tvm.IRModule, _: Any) -> tvm.IRModule:
+        calls = ir.find(
+            mod["main"].body, tvm.ir.Call, lambda c: c.op.name == "tirx.call_ffi_kernel"
+        )
+        for call, regions in zip(calls, shared_maps, strict=True):
+            name = call.args[0].value
+            mod[name] = mod[name].with_attr(SHARED_MAP, regions)
+        return mod
+
+    stock = tirx.transform
+    everything = [
+        *map(_as_tvm_pass, [*passes(arch), bind_threads]),
+        stock.ConvertSSA(),
+        stock.FlattenBuffer(),
+        stock.VectorizeLoop(),
+        _as_tvm_pass(simplify),
+        stock.RemoveNoOp(),
+        stock.AnnotateEntryFunc(),
+        stock.SplitHostDevice(),
+        name_shared_memory,
+        stock.MakePackedAPI(),
+    ]
+    host_end = tirx.get_tir_pipeline("s_tir")[1]
+    ours = tvm.transform.Sequential(everything)
+    return run_pipeline(func, arch, ours, host_end, stock.LowerIntrin)
+
+
+def _is_ours(func: tirx.PrimFunc) -> bool:
+    def is_marked(loop: Stmt) -> bool:
+        return any(str(key).startswith(annotations.PREFIX) for key in loop.annotations)
+
+    marker = ir.find(func.body, tvm.ir.Call, lambda call: markers.Multiply.read(call) is not None)
+    return bool(marker or ir.find(func.body, tirx.For, is_marked))
+
+
+def _as_tvm_pass(function: Pass) -> tvm.transform.Pass:
+    """So that TVM's instruments, such as PrintAfterAll, see ours too."""
+    name = f"tirk.{function.__name__}"
+    return tirx.transform.prim_func_pass(
+        lambda func, _mod, _ctx: function(func), opt_level=0, name=name
+    )
+
+
+def _check_instructions(func: tirx.PrimFunc, arch: Arch) -> None:
+    decoded = (ptx.decode(call) for call in ir.find(func.body, tvm.ir.Call))
+    missing = dict.fromkeys(
+        found[0].name for found in decoded if found and not found[0].runs_on(arch)
+    )
+    if missing:
+        fitting = "mma" if arch.has_cp_async else "simt"
+        raise ScheduleError(
+            f"{arch} lacks {', '.join(missing)}; use the {fitting} schedule, or another architecture"
+        )
+
+
+def _bind_threads(body: Stmt) -> Stmt:
+    """The last of ours: threads are launched, and no section or note is left."""
+
+    def finish(loop: Stmt) -> Stmt:
+        if launches.THREAD not in loop.annotations:
+            return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body)
+        resident = launches.blocks_per_sm(loop)
+        bounded = launches.section(
+            "tirx.launch_bounds_min_blocks_per_sm", loop.body, value=resident
+        )
+        return launches.bind_axis("threadIdx.x", loop.loop_var, loop.extent, bounded)
+
+    for key in (launches.WORK, launches.LAUNCH):
+        body = launches.rewrite_sections(body, key, lambda section: section.body)
+    return ir.rewrite(body, tirx.For, finish)

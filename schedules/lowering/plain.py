@@ -1,0 +1,29 @@
+"""A scheduled function's meaning, with no GPU in it."""
+
+from __future__ import annotations
+
+from tvm import s_tir, tirx
+
+from intrinsics.markers import Multiply
+
+from .. import ir
+from ..ir import Stmt
+from . import front
+
+
+def as_loops(scheduled: s_tir.Schedule | tirx.PrimFunc) -> tirx.PrimFunc:
+    """The same tiles, copies and order as serial loops, for `tvm.compile(..., target="llvm")`."""
+    func = scheduled.mod["main"] if isinstance(scheduled, s_tir.Schedule) else scheduled
+    func = front.drop_blocks(front.size_buffers(func))
+
+    def expand(stmt: Stmt) -> Stmt | None:
+        multiply = Multiply.read(stmt.value)
+        return None if multiply is None else multiply.loops()
+
+    body = ir.rewrite(func.body, tirx.Evaluate, expand)
+    body = ir.rewrite(body, tirx.For, lambda loop: ir.loop(loop.loop_var, loop.extent, loop.body))
+    for old in [node.buffer for node in ir.find(body, tirx.AllocBuffer)]:
+        new = ir.declare(old.name, old.shape, old.dtype, "global")
+        body = ir.relocate(body, old, lambda at, new=new: new[tuple(at)])
+        body = ir.reallocate(body, old, tirx.AllocBuffer(new))
+    return func.with_body(body)

@@ -1,0 +1,160 @@
+"""An epilogue through shared memory: each warp stages 16 rows at a time, and TMA stores them.
+
+No warp waits for another, and the stores are whole cache lines that TMA clips at the edges.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from intrinsics import markers
+from intrinsics.archs import WARP
+from intrinsics.copies import StoreMatrix, TmaStore, TmaStoreCommit, TmaStoreWait
+from intrinsics.descriptors import SWIZZLES
+from intrinsics.sync import ProxyFence, WarpSync
+from intrinsics.tensor_intrins import SHARED
+
+from .. import annotations, ir
+from ..errors import ScheduleError
+from ..ir import Buffer, Expr, Stmt
+from . import budget, launches
+from .allocator import address
+from .fragments import Elementwise, Fragments, fragments
+from .nests import inside
+from .registers import matrix_row
+from .stores import PACKED_TYPES, output_origin, packed_pair, wants_tma
+from .swizzle import TileLayout, allocate_tiles
+from .tma import L2_PROMOTION_NONE, TensorMap
+from .workspace import may_be_unaligned, require_aligned
+
+# On the loop that stores a finished tile, a piece each time round.
+PIECES = "tirk.pieces"
+ROWS = 16
+
+
+def store_by_tma(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    aligned: list[Buffer] = []
+
+    def in_launch(launch: Stmt) -> Stmt:
+        held = fragments(launch)
+        for loop in ir.find(launch, tirx.For, wants_tma) if held else []:
+            work = Elementwise.read(loop, held)
+            if not may_be_unaligned(func, work.nest.store.buffer):
+                aligned.append(work.nest.store.buffer)
+                launch = _lower(launch, loop, work)
+        return launch
+
+    lowered = launches.rewrite_launches(func, in_launch)
+    return require_aligned(lowered, aligned)
+
+
+def _lower(launch: Stmt, loop: Stmt, work: Elementwise) -> Stmt:
+    output, origin = work.nest.store.buffer, output_origin(work)
+    if origin is None or work.held.layout.shape[0] % ROWS:
+        raise ScheduleError(
+            f"TMA can't store {ir.quote(loop)}: it needs untransposed tiles of {ROWS} rows;"
+            ' use copy="threads"'
+        )
+    thread, warps = launches.thread_index(launch), launches.thread_count(launch) // WARP
+    itemsize, columns = ir.itemsize(output), int(work.held.buffer.shape[1])
+    swizzle = max(width for width in SWIZZLES if not width or columns * itemsize % width == 0)
+    width = swizzle // itemsize or columns
+    pieces = work.held.elements * WARP // (ROWS * width)
+    # Two slots alternate, unless a tile's last piece and the next tile's first would share one.
+    shape = (warps, 2 - pieces % 2, ROWS, width)
+    staging = ir.declare(f"{output.name}_staging", shape, output.dtype, SHARED)
+    tensor_map = TensorMap.of(output, ROWS, TileLayout.fitted(staging, swizzle), L2_PROMOTION_NONE)
+
+    results, finish = _finish(work, origin, thread)
+    store = _Store(work.held, results, staging, tensor_map, origin, thread)
+    piece = ir.index("piece")
+    notes = {PIECES: 1, annotations.DEFER: loop.annotations.get(annotations.DEFER, 0)}
+    send = tirx.For(piece, 0, pieces, tirx.ForKind.UNROLLED, store.piece(piece), annotations=notes)
+    allocation = tirx.AllocBuffer(results, {budget.TRANSIENT: 1})
+    launch = ir.swap(launch, loop, ir.seq(allocation, finish, send))
+    launch = launches.with_prologue(launch, allocate_tiles(staging, swizzle))
+    # Shared memory must outlive the stores that read it.
+    launch = launches.with_ending(launch, ir.when(thread % WARP == 0, TmaStoreWait(0, read=True)()))
+    return tensor_map.added_to(launch)
+
+
+def _finish(work: Elementwise, origin: Expr, thread: Expr) -> tuple[Buffer, Stmt]:
+    """Compute all of a thread's results first, so that the epilogue's own loads overlap."""
+    store = work.nest.store
+    packed = str(store.buffer.dtype) in PACKED_TYPES
+    count = work.held.elements // (1 + packed)
+    dtype = "uint32" if packed else store.buffer.dtype
+    results = ir.declare(f"{store.buffer.name}_results", (count,), dtype, "local")
+
+    def compute(value: Expr) -> Stmt:
+        def one(n: Expr) -> Stmt:
+            result = packed_pair(work, value, thread, n) if packed else work.at(value, thread, n)
+            return ir.assign(results[n], result)
+
+        return ir.unrolled("result", count, one)
+
+    if not ir.find(store.value, ir.Load, lambda load: load.source.scope() == "global"):
+        return results, compute(store.value)
+    corner = markers.offset(origin, *(size - 1 for size in ir.static_shape(work.held.buffer)))
+    at_edge = compute(_kept_inside(work, origin))
+    return results, tirx.IfThenElse(inside(corner), compute(store.value), at_edge)
+
+
+def _kept_inside(work: Elementwise, origin: Expr) -> Expr:
+    """The value, with no stray load where it is computed past the edge only to be clipped."""
+    output = origin.source
+    limits = zip(
+        (work.row, work.column), list(origin.indices)[-2:], list(output.shape)[-2:], strict=True
+    )
+    nearest = {var: tirx.min(var, size - 1 - first) for var, first, size in limits}
+
+    def keep(load: Expr) -> Expr | None:
+        if load.source.same_as(output):  # the nearest element is another thread's to overwrite
+            return tirx.if_then_else(inside(load), load, tirx.const(0, output.dtype))
+        return ir.substitute(load, nearest) if load.source.scope() == "global" else None
+
+    return ir.rewrite(work.nest.store.value, ir.Load, keep)
+
+
+@dataclass(frozen=True)
+class _Store:
+    held: Fragments
+    results: Buffer
+    staging: Buffer
+    tensor_map: TensorMap
+    origin: Expr
+    thread: Expr
+
+    def piece(self, number: Expr) -> Stmt:
+        _, slots, _, width = ir.static_shape(self.staging)
+        warp, lane, each = self.thread // WARP, self.thread % WARP, ROWS * width // WARP
+        slot = self.staging[warp, number % slots, 0, 0]
+
+        def matrices(group: Expr, count: int) -> Expr:
+            first = number * (each // 2) + group * count
+            row = markers.offset(slot, *matrix_row(self.held, lane, group * count, count, 2))
+            return StoreMatrix(count)(
+                address(row), *(self.results[first + n] for n in range(count))
+            )
+
+        def element(n: Expr) -> Stmt:
+            target = markers.offset(slot, *self.held.coordinate(lane, n))
+            return ir.assign(target, self.results[number * each + n])
+
+        if str(self.staging.dtype) in PACKED_TYPES:
+            count = min(4, each // 2)
+            stage = ir.unrolled("group", each // 2 // count, lambda group: matrices(group, count))
+        else:
+            stage = ir.unrolled("element", each, element)
+        corner = markers.offset(self.origin, *self.held.coordinate(warp * WARP, number * each))
+        send = TmaStore(self.tensor_map.rank)(*self.tensor_map.at(corner), address(slot))
+        return ir.seq(
+            ir.when(lane == 0, TmaStoreWait(slots - 1, read=True)()),
+            WarpSync()(),
+            stage,
+            ProxyFence()(),
+            WarpSync()(),
+            ir.when(lane == 0, send, TmaStoreCommit()()),
+        )

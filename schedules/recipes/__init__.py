@@ -1,0 +1,133 @@
+"""Whole schedules by name: a family and its knobs. The ladder climbs one idea at a time."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ..annotations import CP_ASYNC, TMA
+from . import knobs as knob_text
+from .knobs import Knobs
+
+if TYPE_CHECKING:
+    from tvm import s_tir
+
+__all__ = ["LADDER", "RECIPES", "Recipe", "Spec", "resolve"]
+
+MAX_SPEC_LENGTH = 1000
+
+_SHARED = ("copy", "swizzle", "stages", "raster")
+_HOPPER = ("in_flight", "specialize", "persist", "cluster", "store", "overlap")
+_FAMILY_KNOBS = {
+    "simt": ("tile", "threads", *_SHARED),
+    "mma": ("tile", "warps", "form", *_SHARED),
+    "wgmma": ("tile", "consumers", "form", *_SHARED, *_HOPPER),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    summary: str
+    family: str
+    defaults: Knobs
+
+    @property
+    def knobs(self) -> dict[str, str]:
+        """Each knob's default, as it would be typed."""
+        names = _FAMILY_KNOBS[self.family]
+        return {name: knob_text.spell(getattr(self.defaults, name)) for name in names}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A recipe with its knobs set. Call it on a schedule."""
+
+    recipe: Recipe
+    knobs: Knobs
+
+    def __call__(self, sch: s_tir.Schedule) -> None:
+        from . import families
+
+        getattr(families, self.recipe.family)(sch, self.knobs)
+
+    def __str__(self) -> str:
+        now = replace(self.recipe, defaults=self.knobs).knobs
+        changed = [
+            f"{name}={text}" for name, text in now.items() if text != self.recipe.knobs[name]
+        ]
+        return self.recipe.name + f":{','.join(changed)}" * bool(changed)
+
+
+def _climb(*rungs: tuple[str, str, str, dict[str, Any]]) -> dict[str, Recipe]:
+    """Each rung has the knobs of the one below, but for its own changes."""
+    recipes, knobs = {}, Knobs()
+    for name, family, summary, changes in rungs:
+        knobs = replace(knobs, **changes)
+        recipes[name] = Recipe(name, summary, family, knobs)
+    return recipes
+
+
+RECIPES = _climb(
+    (
+        "simt",
+        "simt",
+        "register tiles and plain multiply-adds",
+        {"tile": (128, 128, 32), "swizzle": 0},
+    ),
+    (
+        "ldmatrix",
+        "mma",
+        "mma, fed by ldmatrix from swizzled shared memory",
+        {"tile": (128, 128, 64), "swizzle": 128},
+    ),
+    ("mma", "mma", "a cp.async pipeline", {"copy": CP_ASYNC, "stages": 3, "raster": 8}),
+    (
+        "tma",
+        "wgmma",
+        "wgmma, fed by TMA",
+        {"tile": (128, 256, 64), "copy": TMA, "stages": 4, "raster": 1},
+    ),
+    ("specialized", "wgmma", "producer and consumer warps", {"specialize": True}),
+    ("in-flight", "wgmma", "a wgmma group kept in flight", {"in_flight": 1}),
+    ("persistent", "wgmma", "persistent blocks, rasterised", {"persist": True, "raster": 8}),
+    ("multicast", "wgmma", "clusters that share their loads", {"cluster": (2, 1)}),
+    ("tma-store", "wgmma", "a TMA-store epilogue", {"store": TMA}),
+    ("deferred", "wgmma", "the store hidden under the next tile", {"store": None}),
+    ("wgmma", "wgmma", "a launch that overlaps the one before", {"overlap": True}),
+)
+LADDER = tuple(RECIPES)
+
+
+def resolve(spec: str) -> Spec:
+    """The schedule that "wgmma" or "wgmma:stages=3,tile=128x256x64" names."""
+    if len(spec) > MAX_SPEC_LENGTH:
+        raise ValueError(
+            f"a schedule's name may have {MAX_SPEC_LENGTH} characters, not {len(spec):,}"
+        )
+    name, _, settings = spec.partition(":")
+    recipe = RECIPES[_known("schedule", name.strip().lower().replace("_", "-"), RECIPES)]
+    changes: dict[str, Any] = {}
+    # A comma starts a new knob only before a name, so that tile=128,256,64 works too.
+    for setting in filter(str.strip, re.split(r"[,;](?=\s*(?:[^\s\d]|$))", settings)):
+        knob, equals, text = setting.partition("=")
+        knob = _known(
+            f"knob of {recipe.name}", knob.strip().lower().replace("-", "_"), recipe.knobs
+        )
+        if not equals or knob in changes:
+            raise ValueError(
+                f"give {knob} one value, as in {recipe.name}:{knob}={recipe.knobs[knob]}"
+            )
+        changes[knob] = knob_text.parse(knob, text)
+    return Spec(recipe, replace(recipe.defaults, **changes))
+
+
+def _known(what: str, name: str, names: Iterable[str]) -> str:
+    if name not in names:
+        near = difflib.get_close_matches(name, list(names), n=1)
+        hint = f"did you mean {near[0]!r}? " if near else ""
+        raise ValueError(f"{name[:40]!r} is no {what}; {hint}use one of {', '.join(names)}")
+    return name

@@ -1,0 +1,92 @@
+"""One whole schedule for each way of multiplying."""
+
+from __future__ import annotations
+
+from tvm import s_tir
+
+import schedules
+from intrinsics.archs import WARPGROUP
+
+from .. import ir
+from ..annotations import THREADS, TMA
+from ..lowering import budget
+from ..transforms.matmul import Matmul
+from .knobs import DEFERRED, Knobs
+
+WGMMA_ROWS = 64
+WGMMA_MOST_COLUMNS = 256
+
+
+def simt(sch: s_tir.Schedule, knobs: Knobs) -> None:
+    """Each thread sums a small tile of its own with plain multiply-adds."""
+    mm = schedules.find_matmul(sch)
+    schedules.tile(mm, block=knobs.tile, workers=knobs.threads)
+    schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
+    schedules.pipeline(mm, stages=knobs.stages)
+    schedules.rasterize(mm, knobs.raster)
+    # With K outermost, each value read from shared memory serves a whole row or column of sums.
+    i, j, k = mm.i, mm.j, mm.k
+    sch.reorder(k, i, j)
+    for loop in (i, j, *sch.get_loops(mm.init)[-2:], *sch.get_loops(mm.epilogue)[-2:]):
+        sch.unroll(loop)
+
+
+def mma(sch: s_tir.Schedule, knobs: Knobs) -> None:
+    """Each warp loads fragments with ldmatrix and multiplies them with mma."""
+    mm = schedules.find_matmul(sch)
+    schedules.tile(mm, block=knobs.tile, workers=knobs.warps)
+    schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
+    schedules.tensorize(mm, knobs.form or "mma")
+    schedules.pipeline(mm, stages=knobs.stages)
+    schedules.rasterize(mm, knobs.raster)
+
+
+def wgmma(sch: s_tir.Schedule, knobs: Knobs) -> None:
+    """Warpgroups multiply straight from shared memory."""
+    mm = schedules.find_matmul(sch)
+    consumers = _consumers(knobs)
+    schedules.tile(mm, block=knobs.tile, workers=consumers)
+    schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
+    schedules.tensorize(mm, knobs.form or "wgmma")
+    schedules.pipeline(mm, stages=knobs.stages, in_flight=knobs.in_flight)
+    schedules.rasterize(mm, knobs.raster)
+    if knobs.specialize:
+        schedules.specialize_warps(mm)
+    if knobs.persist:
+        schedules.persist(mm, raster=knobs.raster)
+    if knobs.cluster != (1, 1):
+        schedules.multicast(mm, cluster=(*knobs.cluster, 1)[:2])
+    store = knobs.store or _best_store(mm, knobs, consumers[0] * consumers[1])
+    if store != THREADS:
+        schedules.store(mm, copy=TMA, defer=store == DEFERRED)
+    if knobs.overlap:
+        schedules.overlap_launch(mm)
+
+
+def _consumers(knobs: Knobs) -> tuple[int, int]:
+    """Warpgroups along (M, N). A bare count goes along M if the tile is high enough."""
+    rows, columns, _ = knobs.tile
+    if knobs.consumers is not None and len(knobs.consumers) == 2:
+        return knobs.consumers[0], knobs.consumers[1]
+    bands = max(rows // WGMMA_ROWS, 1)
+    if knobs.consumers is None:
+        return next((n for n in (2, 3) if bands % n == 0), 1), 1 + (
+            bands == 1 and columns > WGMMA_MOST_COLUMNS
+        )
+    (count,) = knobs.consumers
+    return (1, count) if count and bands % count else (count, 1)
+
+
+def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
+    """Defer if a finished tile fits in the registers beside the next one's sums."""
+    store = mm.sch.get(mm.epilogue)
+    if not store.body.indices[-1].same_as(store.iter_vars[-1].var):
+        return THREADS  # a transposed result
+    elements = knobs.tile[0] * knobs.tile[1] // (consumers * WARPGROUP)
+    needed = elements + elements * ir.itemsize(store.body.buffer) // 4
+    available = (
+        budget.for_consumers(consumers * WARPGROUP)
+        if knobs.specialize
+        else budget.at_launch(consumers * WARPGROUP)
+    )
+    return DEFERRED if knobs.persist and needed + budget.DEFER_SPARE <= available else TMA

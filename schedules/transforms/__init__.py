@@ -1,0 +1,1 @@
+"""The verbs of a schedule. Each applies TVM's stock primitives, so `sch.trace` shows it all."""

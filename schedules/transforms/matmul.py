@@ -1,0 +1,149 @@
+"""The handle that verbs pass along, and what they share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from tvm import s_tir
+
+from .. import ir
+from ..errors import ScheduleError
+
+Block = Any
+Loop = Any
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_MADE_BY = {
+    **dict.fromkeys(("tile_m", "tile_n", "worker_m", "worker_n", "step"), "tile"),
+    **dict.fromkeys(("init", "epilogue"), "tile"),
+    "copies": "stage",
+    **dict.fromkeys(("substep", "fragment_m", "fragment_n"), "tensorize"),
+}
+
+
+@dataclass
+class Matmul:
+    """A matmul in a schedule. Its blocks and loops are TVM's own, for stock primitives too.
+
+    `a` is the operand that has the result's rows, and `extents` is (M, N, K). `i`, `j` and `k` are
+    the innermost loop of each axis. The other names appear as verbs make them.
+    """
+
+    sch: s_tir.Schedule
+    block: Block
+    a: ir.Buffer
+    b: ir.Buffer
+    extents: tuple[ir.Expr, ir.Expr, ir.Expr]
+    elementwise: list[Block]
+
+    if TYPE_CHECKING:
+        tile_m: Loop
+        tile_n: Loop
+        worker_m: Loop
+        worker_n: Loop
+        step: Loop
+        init: Block
+        epilogue: Block
+        copies: list[Block]
+        substep: Loop
+        fragment_m: Loop
+        fragment_n: Loop
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _MADE_BY:
+                raise ScheduleError(f"there is no {name} yet; call {_MADE_BY[name]} first")
+            raise AttributeError(f"a Matmul has no {name!r}; it has i, j, k, {', '.join(_MADE_BY)}")
+
+    @property
+    def i(self) -> Loop:
+        return self.innermost(-3)
+
+    @property
+    def j(self) -> Loop:
+        return self.innermost(-2)
+
+    @property
+    def k(self) -> Loop:
+        return self.innermost(-1)
+
+    def innermost(self, axis: int) -> Loop:
+        """The innermost loop that one of the block's axes, ordered (..., M, N, K), is made of."""
+        if "substep" in vars(self):
+            raise ScheduleError("tensorize has replaced the loops i, j and k with an instruction")
+        loops, block = self.sch.get_loops(self.block), self.sch.get(self.block)
+        (realize,) = ir.find(
+            self.sch.get(loops[-1]), s_tir.SBlockRealize, lambda node: node.block.same_as(block)
+        )
+        value = realize.iter_values[axis]
+        found = [loop for loop in loops if ir.uses(value, self.sch.get(loop).loop_var)]
+        if not found:
+            raise ScheduleError(
+                f"no loop runs over the {'MNK'[axis]} axis of {ir.quote(block.body)}"
+            )
+        return found[-1]
+
+    def operands(self) -> tuple[ir.Expr, ir.Expr]:
+        """The loads of A and B in the block as it stands, from wherever they have been staged."""
+        block = self.sch.get(self.block)
+        i, j, k = (axis.var for axis in block.iter_vars[-3:])
+        loads = ir.find(block.body, ir.Load, lambda load: ir.uses(load, k))
+        a, b = (next(load for load in loads if ir.uses(load, axis)) for axis in (i, j))
+        return a, b
+
+    def read_index(self, buffer: ir.Buffer) -> int:
+        return read_index(self.sch, self.block, buffer)
+
+    def once(self, verb_name: str) -> None:
+        if any(maker == verb_name and name in vars(self) for name, maker in _MADE_BY.items()):
+            raise ScheduleError(f"{verb_name} has been applied to this matmul already")
+
+    def note(self, loop: Loop, key: str, value: int | str) -> None:
+        """Annotate a loop, in place of an earlier value."""
+        if key in self.sch.get(loop).annotations:
+            self.sch.unannotate(loop, key)
+        self.sch.annotate(loop, key, value)
+
+
+def read_index(sch: s_tir.Schedule, block: Block, buffer: ir.Buffer) -> int:
+    return next(n for n, read in enumerate(sch.get(block).reads) if read.source.same_as(buffer))
+
+
+def verb(function: Callable[P, R]) -> Callable[P, R]:
+    """Report a stock primitive's refusal as our error, without its dump of the whole module."""
+
+    @wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except s_tir.ScheduleError as error:
+            reason = str(error).rpartition("Error message:")[2].strip()
+            raise ScheduleError(f"{function.__name__}: TVM refused: {reason}") from error
+
+    return wrapped
+
+
+def count(name: str, value: Any, most: int, least: int = 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number <= most:
+        raise ScheduleError(f"{name} is {number}; it must be from {least} to {most}")
+    return number
+
+
+def counts(name: str, values: Any, axes: str, most: int) -> list[int]:
+    if isinstance(values, str) or not isinstance(values, Sequence) or len(values) != len(axes):
+        raise TypeError(f"{name} must be ({', '.join(axes)}), not {values!r}")
+    return [count(f"{name}'s {axis}", n, most) for axis, n in zip(axes, values, strict=True)]
+
+
+def choice(name: str, value: Any, allowed: Sequence[Any]) -> None:
+    if value not in allowed:
+        raise ScheduleError(f"{name} is {value!r}; use one of {', '.join(map(repr, allowed))}")

@@ -1,0 +1,171 @@
+"""Finding a matmul by its structure, and refusing by name whatever the verbs couldn't keep."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from tvm import s_tir, tirx
+
+from .. import ir
+from ..errors import ScheduleError
+from .matmul import Matmul, verb
+
+
+@verb
+def find_matmul(sch: s_tir.Schedule) -> Matmul:
+    """The function's one reduction, and the elementwise blocks that will be its epilogue."""
+    if not isinstance(sch, s_tir.Schedule):
+        raise TypeError(f"find_matmul takes a tvm.s_tir.Schedule, not {type(sch).__name__}")
+    func = sch.mod[sch.func_working_on]
+    blocks = plain_blocks(func)
+    reductions = [block for block in blocks if _reduced(block)]
+    if not reductions:
+        raise ScheduleError("found no matmul: no block has a reduction axis, as in remap('SSR')")
+    if len(reductions) > 1:
+        _refuse(reductions[1].body, "is a second reduction; build each as a function of its own")
+    (block,) = reductions
+    elementwise = [other for other in blocks if not other.same_as(block)]
+    a, b, axes = _read_product(block)
+    _check_dataflow(func, blocks, block, (a, b))
+    found = sch.get_sblock(block.name_hint)
+    order = [_position(axis, [own.var for own in block.iter_vars]) for axis in axes]
+    if order != sorted(order):
+        sch.reorder_block_iter_var(found, order)
+    m, n, k = (block.iter_vars[position].dom.extent for position in order[-3:])
+    rest = [sch.get_sblock(other.name_hint) for other in elementwise]
+    return Matmul(sch, found, a.source, b.source, (m, n, k), rest)
+
+
+def plain_blocks(func: tirx.PrimFunc) -> list[Any]:
+    """The blocks that no launch has taken yet. Each is one store, in a loop nest of its own."""
+    if not isinstance(func.body, s_tir.SBlockRealize):
+        _refuse(func.body, "is in no block; put the matmul's statement in `with T.sblock(...)`")
+    blocks = []
+    for stmt in ir.statements(func.body.block.body):
+        loops, inside = ir.nest(stmt)
+        if any(loop.thread_binding is not None for loop in loops):
+            continue
+        if not isinstance(inside, s_tir.SBlockRealize):
+            _refuse(_stray(inside), "must be a block with a loop nest to itself")
+        block = inside.block
+        if not isinstance(block.body, tirx.BufferStore):
+            _refuse(_stray(block.body), "is in the way: a block's body must be a single store")
+        if block.match_buffers or block.alloc_buffers or ir.static(inside.predicate) != 1:
+            _refuse(block.body, "has a T.where or buffers of its own, which a schedule can't keep")
+        if any(other.name_hint == block.name_hint for other in blocks):
+            _refuse(block.body, f"is in a second block named {block.name_hint!r}; rename it")
+        blocks.append(block)
+    return blocks
+
+
+def _stray(body: ir.Stmt) -> ir.Stmt:
+    """Of several statements, the first that is no matmul's update."""
+
+    def is_update(stmt: ir.Stmt) -> bool:
+        products = ir.find(stmt, tirx.Mul, lambda product: len(ir.find(product, ir.Load)) > 1)
+        return bool(products)
+
+    parts = ir.statements(body)
+    return next((stmt for stmt in parts if not is_update(stmt)), parts[-1])
+
+
+def _reduced(block: Any) -> list[Any]:
+    return [axis.var for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce]
+
+
+def _read_product(block: Any) -> tuple[ir.Expr, ir.Expr, list[Any]]:
+    """The loads of A and B, and the block's axes in the order (batch..., M, N, K)."""
+    store, total = block.body, ir.element(block.body)
+    axes = [*store.indices, *_reduced(block)]
+    if len(store.indices) < 2 or len(_reduced(block)) != 1 or not _spans(block, axes):
+        _refuse(store, "must sum over one axis, into an element that its other axes index")
+    sides = (store.value.a, store.value.b) if isinstance(store.value, tirx.Add) else ()
+    terms = [side for side in sides if not ir.same(side, total)]
+    if len(terms) != 1 or not _vanishes(terms[0]):
+        _refuse(store, "must add a product to what it stores; do the rest in a block after it")
+    if not isinstance(block.init, tirx.BufferStore) or ir.find(block.init.value, ir.Load):
+        _refuse(
+            store if block.init is None else block.init,
+            "must start from a constant, in T.init(); add a bias or beta * C in a block after it",
+        )
+    *batch, i, j, k = axes
+    loads = ir.find(terms[0], ir.Load)
+    operands = []
+    for axis in (i, j):
+        own = [load for load in loads if _is_operand(load, batch, axis, k)]
+        if not own or any(not ir.same(load, own[0]) for load in own):
+            _refuse(store, f"must read one operand at [{axis.name}, {k.name}] or its transpose")
+        operands.append(own[0])
+    a, b = operands
+    if a.source.same_as(b.source):
+        _refuse(store, "reads one buffer as both operands; declare two, and pass the array twice")
+    if any(not ir.same(load, a) and not ir.same(load, b) for load in loads):
+        _refuse(store, "reads more than two operands; apply scales in a block after it")
+    if not all(_covers(block, load) for load in (a, b, total)):
+        _refuse(store, "must run over the whole of each buffer")
+    return a, b, axes
+
+
+def _is_operand(load: ir.Expr, batch: list[Any], outer: Any, k: Any) -> bool:
+    leading, last = list(load.indices)[:-2], list(load.indices)[-2:]
+    in_matrix = all(any(axis.same_as(index) for index in last) for axis in (outer, k))
+    return in_matrix and all(any(axis.same_as(index) for axis in batch) for index in leading)
+
+
+def _vanishes(term: ir.Expr) -> bool:
+    """Whether zeros past the end of K add nothing."""
+    zeroed = ir.simplify(ir.rewrite(term, ir.Load, lambda load: tirx.const(0, load.source.dtype)))
+    for_integers = ir.rewrite(zeroed, tirx.Cast, lambda cast: cast.value)
+    constants = ir.find(for_integers, (tirx.IntImm, tirx.FloatImm))
+    return all(constant.value == 0 for constant in constants) and not ir.find(zeroed, tirx.Var)
+
+
+def _check_dataflow(
+    func: tirx.PrimFunc, blocks: list[Any], matmul: Any, operands: tuple[ir.Expr, ir.Expr]
+) -> None:
+    """All the other blocks must fold into one expression for one element of one output."""
+    written: set[ir.Buffer] = set()
+    sums = {matmul.body.buffer}
+    for block in blocks:
+        store, target = block.body, block.body.buffer
+        if any(target.same_as(operand.source) for operand in operands):
+            _refuse(store, "writes an operand of the matmul; only blocks after it can be fused")
+        if target in written:
+            _refuse(store, f"writes {target.name} again; give each block a buffer of its own")
+        written.add(target)
+        if not block.same_as(blocks[-1]) and any(target.same_as(param) for param in func.params):
+            _refuse(store, "writes a second output; only the last block may write a parameter")
+        if block.same_as(matmul):
+            continue
+        if not _spans(block, list(store.indices)) or not _covers(block, ir.element(store)):
+            _refuse(store, "is not elementwise: it must write each element of its buffer once")
+        loads = ir.find(store.value, ir.Load, lambda load: load.source in sums)
+        for load in loads:
+            in_place = ir.same(load.indices, loads[0].indices) and _covers(block, load)
+            if not _spans(block, list(load.indices)) or not in_place:
+                _refuse(store, f"is not elementwise: it needs other elements of {load.source.name}")
+        sums |= {target} if loads else set()
+    if blocks[-1].body.buffer not in sums:
+        _refuse(blocks[-1].body, "doesn't use the matmul's result; build it separately")
+
+
+def _spans(block: Any, indices: list[ir.Expr]) -> bool:
+    """Whether the indices are the block's axes, each once."""
+    positions = [_position(axis.var, indices) for axis in block.iter_vars]
+    return sorted(positions) == list(range(len(indices)))
+
+
+def _covers(block: Any, load: ir.Expr) -> bool:
+    ranges = {axis.var: axis.dom for axis in block.iter_vars}
+    return all(
+        index in ranges and ir.equal(ranges[index].min, 0) and ir.equal(ranges[index].extent, size)
+        for index, size in zip(load.indices, load.source.shape, strict=True)
+    )
+
+
+def _position(var: Any, among: list[ir.Expr]) -> int:
+    return next((n for n, other in enumerate(among) if var.same_as(other)), -1)
+
+
+def _refuse(stmt: ir.Stmt, reason: str) -> NoReturn:
+    raise ScheduleError(f"can't schedule this function: {ir.quote(stmt)} {reason}")

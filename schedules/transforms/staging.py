@@ -1,0 +1,86 @@
+"""How operands reach shared memory, and how the result leaves."""
+
+from __future__ import annotations
+
+from intrinsics.descriptors import SWIZZLES
+from intrinsics.tensor_intrins import SHARED
+
+from .. import annotations, ir
+from ..errors import ScheduleError
+from .matmul import Matmul, choice, count, verb
+
+MAX_STAGES = 32
+
+
+@verb
+def stage(mm: Matmul, copy: str = annotations.THREADS, swizzle: int = 0) -> None:
+    """Copy each step's tiles of A and B to shared memory, by "threads", "cp.async" or "tma".
+
+    `swizzle` permutes each run of so many bytes so that a column falls in different banks. A tile
+    whose rows don't divide into such runs gets the widest swizzle that does.
+    """
+    mm.once("stage")
+    choice("copy", copy, annotations.ENGINES)
+    choice("swizzle", swizzle, SWIZZLES)
+    sch = mm.sch
+    mm.note(mm.step, annotations.STAGES, 1)
+    mm.copies = []
+    for operand, original in zip(mm.operands(), (mm.a, mm.b), strict=True):
+        block = sch.cache_read(mm.block, mm.read_index(operand.source), SHARED)
+        sch.compute_at(block, mm.step, preserve_unit_loops=True)
+        if not operand.source.same_as(original):
+            (padding,) = sch.get_producers(block)
+            sch.compute_inline(padding)
+        rows = sch.get_loops(block)[-2]
+        mm.note(rows, annotations.COPY, copy)
+        mm.note(rows, annotations.SWIZZLE, swizzle)
+        mm.copies.append(block)
+
+
+@verb
+def pipeline(mm: Matmul, stages: int, in_flight: int = 0) -> None:
+    """Copy ahead into a ring of `stages` tiles.
+
+    With `in_flight`, that many steps' wgmmas may still be running when the next step's start.
+    """
+    stages = count("stages", stages, MAX_STAGES)
+    in_flight = count("in_flight", in_flight, MAX_STAGES, least=0)
+    if in_flight >= stages:
+        raise ScheduleError(
+            f"with {in_flight} steps in flight, {stages} stages leave none to copy into;"
+            f" use at least {in_flight + 1}"
+        )
+    _need_copies(mm)
+    mm.note(mm.step, annotations.STAGES, stages)
+    mm.note(mm.step, annotations.IN_FLIGHT, in_flight)
+
+
+@verb
+def specialize_warps(mm: Matmul) -> None:
+    """Add a producer warpgroup that issues the TMA copies, so that the workers only multiply."""
+    _need_copies(mm)
+    mm.note(mm.step, annotations.SPECIALIZE, 1)
+
+
+@verb
+def store(mm: Matmul, copy: str = annotations.TMA, defer: bool = False) -> None:
+    """Write the result straight from registers ("threads"), or through shared memory by "tma".
+
+    With `defer`, a persistent block keeps a finished tile in registers and stores it piece by
+    piece under the next tile's multiplications.
+    """
+    choice("copy", copy, annotations.STORES)
+    if defer and copy != annotations.TMA:
+        raise ScheduleError('only a store with copy="tma" can be deferred')
+    rows = mm.sch.get_loops(mm.epilogue)[-2]
+    if mm.sch.get(rows).thread_binding is not None:
+        raise ScheduleError(
+            f"{ir.quote(mm.sch.get(rows))} needs a loop for rows and one for columns"
+        )
+    mm.note(rows, annotations.STORE, copy)
+    mm.note(rows, annotations.DEFER, int(bool(defer)))
+
+
+def _need_copies(mm: Matmul) -> None:
+    if "copies" not in vars(mm):
+        raise ScheduleError("nothing is copied to shared memory yet; call stage first")

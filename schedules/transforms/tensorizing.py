@@ -1,0 +1,111 @@
+"""Putting a tensor-core instruction in place of the innermost loops."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import intrinsics
+from intrinsics import Form, markers, tensor_intrins
+from intrinsics.tensor_intrins import REGISTERS, Spelling
+
+from .. import annotations, ir
+from ..errors import ScheduleError
+from .matmul import Matmul, verb
+
+FAMILIES = ("mma", "wgmma")
+
+
+@verb
+def tensorize(mm: Matmul, form: str | Form) -> None:
+    """Multiply with one form, or with the largest of "mma" or "wgmma" that fits a worker's tile."""
+    mm.once("tensorize")
+    sch = mm.sch
+    if "copies" not in vars(mm):
+        raise ScheduleError("tensor cores are fed from shared memory; call tile and stage first")
+    loops = mm.i, mm.j, mm.k
+    extents = [int(sch.get(loop).extent) for loop in loops]
+    chosen, spelling = _choose(mm, form, extents)
+
+    (mm.fragment_m, i), (mm.fragment_n, j), (substep, k) = (
+        sch.split(loop, [None, size])
+        for loop, size in zip(loops, markers.extents(chosen), strict=True)
+    )
+    sch.reorder(substep, mm.fragment_m, mm.fragment_n, i, j, k)
+    for operand, scope in zip(mm.operands(), tensor_intrins.scopes(chosen), strict=True):
+        if scope == REGISTERS:
+            load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
+            # A wgmma reads its registers late, so each substep needs registers of its own.
+            sch.compute_at(load, mm.step if chosen.warpgroup else substep, preserve_unit_loops=True)
+            mm.note(sch.get_loops(load)[-2], annotations.COPY, annotations.LDMATRIX)
+    mm.block = sch.blockize(i)
+    sch.tensorize(mm.block, tensor_intrins.register(chosen, spelling))
+    mm.substep = substep
+    for loop in (substep, mm.fragment_m, mm.fragment_n):
+        sch.unroll(loop)
+
+
+def _choose(mm: Matmul, asked: str | Form, extents: list[int]) -> tuple[Form, Spelling]:
+    spelled = [(form, _spelling(mm, form)) for form in _candidates(asked, mm)]
+    matching = [(form, spelling) for form, spelling in spelled if spelling is not None]
+    if not matching:
+        store = mm.sch.get(mm.block).body
+        raise ScheduleError(
+            f"{asked} doesn't compute {ir.quote(store)}, with A of {mm.a.dtype}, B of {mm.b.dtype}"
+            f" and a sum in {store.buffer.dtype}; cast both operands to the sum's type, then"
+            " multiply, and see `tirk intrinsics list` for the types"
+        )
+    matching.sort(key=lambda pair: pair[0].shape, reverse=True)
+    for form, spelling in matching:
+        if not _misfit(form, extents):
+            return form, spelling
+    raise ScheduleError(_misfit(matching[-1][0], extents))
+
+
+def _candidates(asked: str | Form, mm: Matmul) -> list[Form]:
+    if asked in FAMILIES:
+        family = [
+            form
+            for form in intrinsics.forms()
+            if form.family == asked and markers.storage_type(form.a) == str(mm.a.dtype)
+        ]
+        source = "smem" if asked == "wgmma" else "reg"
+        return [form for form in family if _tiles(form) and form.a_source == source]
+    if not isinstance(asked, str | Form):
+        raise TypeError(f"tensorize takes 'mma', 'wgmma', an opcode or a form, not {asked!r}")
+    try:
+        form = intrinsics.lookup(asked) if isinstance(asked, str) else asked
+    except ValueError as error:
+        raise ScheduleError(f"tensorize takes 'mma', 'wgmma' or a form: {error}") from None
+    if not _tiles(form):
+        raise ScheduleError(f"{form} computes no tile of a plain matmul; see form.probe()")
+    return [form]
+
+
+def _tiles(form: Form) -> bool:
+    return not form.sparse and form.products == 1 and not form.satfinite
+
+
+def _spelling(mm: Matmul, form: Form) -> Spelling | None:
+    """How the block spells this form's sum, if it computes that."""
+    block = mm.sch.get(mm.block)
+    total, (a, b) = ir.element(block.body), mm.operands()
+    types = markers.storage_type(form.a), markers.storage_type(form.b), form.d.carrier
+    if tuple(str(load.source.dtype) for load in (a, b, total)) != types:
+        return None
+    majors = [load.indices[-1].same_as(block.iter_vars[-1].var) for load in (a, b)]
+    for b_first, sum_last in product((False, True), repeat=2):
+        spelling = Spelling(majors[0], majors[1], b_first, sum_last)
+        if ir.same(spelling.update(form, total, a, b), block.body.value):
+            return spelling
+    return None
+
+
+def _misfit(form: Form, extents: list[int]) -> str | None:
+    for axis, extent, size in zip("MNK", extents, markers.extents(form), strict=True):
+        if extent % size:
+            block = " x ".join(map(str, extents))
+            return (
+                f"can't tensorize a worker's {block} block with {form}: along {axis} the block's"
+                f" extent is {extent} and the instruction's is {size}; make it a multiple of {size}"
+            )
+    return None

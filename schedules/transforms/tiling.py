@@ -1,0 +1,117 @@
+"""Dividing the result among blocks and workers, and the order in which blocks take their tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from intrinsics.archs import MAX_THREADS
+from intrinsics.tensor_intrins import REGISTERS
+
+from .. import annotations, ir
+from ..errors import ScheduleError
+from .matmul import Block, Matmul, count, counts, read_index, verb
+
+MAX_TILE = 1024
+MAX_RASTER = 1024
+MAX_BLOCKS_PER_SM = 16
+MAX_CLUSTER = 8
+
+
+@verb
+def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> None:
+    """Give each block an (M, N) tile, summed K at a time, and fuse the epilogue into it.
+
+    `workers` divide the tile along (M, N) and hold their sums in registers. A worker is a thread,
+    or after `tensorize` as many threads as the instruction takes.
+    """
+    mm.once("tile")
+    sch = mm.sch
+    sizes = counts("the tile", block, "MNK", MAX_TILE)
+    parts = counts("workers", workers, "MN", MAX_THREADS)
+    for axis, size, part in zip("MN", sizes, parts, strict=False):
+        if size % part:
+            raise ScheduleError(f"the tile's {axis}, {size}, doesn't divide among {part} workers")
+    batch = [mm.innermost(axis) for axis in range(len(sch.get(mm.block).iter_vars) - 3)]
+    if len(sch.get_loops(mm.block)) != len(batch) + 3:
+        raise ScheduleError("tile needs one loop for each axis; split or fuse them afterwards")
+
+    # Whole tiles only: copies will fill the excess with zeros, and stores will skip it.
+    sch.pad_einsum(mm.block, [1] * len(batch) + sizes)
+    output = _fold_epilogue(mm)
+    mm.epilogue = sch.cache_write(mm.block, 0, REGISTERS)
+
+    mm.tile_m, mm.worker_m, i = sch.split(mm.i, [None, parts[0], sizes[0] // parts[0]])
+    mm.tile_n, mm.worker_n, j = sch.split(mm.j, [None, parts[1], sizes[1] // parts[1]])
+    mm.step, k = sch.split(mm.k, [None, sizes[2]])
+    sch.reorder(*batch, mm.tile_m, mm.tile_n, mm.worker_m, mm.worker_n, mm.step, i, j, k)
+    if batch:
+        sch.bind(sch.fuse(*batch), "blockIdx.z")
+    sch.bind(mm.tile_m, "blockIdx.y")
+    sch.bind(mm.tile_n, "blockIdx.x")
+    sch.bind(mm.worker_m, "threadIdx.z")
+    sch.bind(mm.worker_n, "threadIdx.y")
+
+    # In this order: a block that is inlined before it is moved loses its bounds check.
+    sch.reverse_compute_at(mm.epilogue, mm.worker_n, preserve_unit_loops=True)
+    if output is not None:
+        sch.reverse_compute_inline(output)
+    mm.init = sch.decompose_reduction(mm.block, mm.step)
+
+
+def _fold_epilogue(mm: Matmul) -> Block | None:
+    """Inline all that follows the sum into the block that writes the output, if there is one."""
+    sch = mm.sch
+    own = [sch.get(block) for block in mm.elementwise]
+    unpad = [
+        block for block in sch.get_consumers(mm.block) if not any(map(sch.get(block).same_as, own))
+    ]
+    if not unpad + mm.elementwise:
+        return None
+    *earlier, last = unpad + mm.elementwise
+    for block in earlier:
+        sch.compute_inline(block)
+    store = sch.get(last).body
+    old_values = ir.find(store.value, ir.Load, lambda load: load.source.same_as(store.buffer))
+    if any(not ir.same(load, ir.element(store)) for load in old_values):
+        raise ScheduleError(
+            f"can't fuse {ir.quote(store)}: it reads elements of {store.buffer.name} that other"
+            " threads overwrite; write to another buffer"
+        )
+    if old_values:
+        # TVM moves no block that reads its own output. Reading just the element it writes is safe.
+        sch.unsafe_hide_buffer_access(last, "read", [read_index(sch, last, store.buffer)])
+    return last
+
+
+@verb
+def persist(mm: Matmul, raster: int = 8, blocks_per_sm: int = 1) -> None:
+    """Launch only the blocks that the GPU holds at once, each working through many tiles.
+
+    The next tile's loads can then overlap this tile's epilogue. See `rasterize` for `raster`.
+    """
+    mm.note(
+        mm.tile_m, annotations.PERSIST, count("blocks_per_sm", blocks_per_sm, MAX_BLOCKS_PER_SM)
+    )
+    rasterize(mm, raster)
+
+
+@verb
+def rasterize(mm: Matmul, raster: int = 8) -> None:
+    """Take tiles in bands `raster` tiles (or clusters) high, so that neighbours meet in L2."""
+    mm.note(mm.tile_m, annotations.RASTER, count("raster", raster, MAX_RASTER))
+
+
+@verb
+def multicast(mm: Matmul, cluster: Sequence[int] = (2, 1)) -> None:
+    """Run (M, N) neighbouring blocks as a cluster; a tile that several need is fetched once."""
+    m, n = counts("cluster", cluster, "MN", MAX_CLUSTER)
+    if m * n > MAX_CLUSTER:
+        raise ScheduleError(f"a {m} x {n} cluster has {m * n} blocks; {MAX_CLUSTER} are allowed")
+    mm.note(mm.tile_m, annotations.CLUSTER, m)
+    mm.note(mm.tile_n, annotations.CLUSTER, n)
+
+
+@verb
+def overlap_launch(mm: Matmul) -> None:
+    """Start up while the stream's previous kernel ends, and wait for it before touching memory."""
+    mm.note(mm.tile_m, annotations.OVERLAP, 1)
