@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .clocks import VISITS, join
+from .clocks import ORDINARY, PREVIOUS_KERNEL, VISITS, join
 from .findings import Kind
 from .lanes import Array, Lanes, Value
 from .machine import Block, Strand
@@ -93,7 +93,7 @@ def targets(
 
 
 def check_place(memory: Memory, access: Access, verb: str, within: Region | None = None) -> None:
-    """Bounds, then alignment."""
+    """Whatever can be judged without knowing other accesses."""
     starts, size = access.starts, access.size
     outside = memory.outside(starts, size, within)
     if outside is not None:
@@ -103,6 +103,29 @@ def check_place(memory: Memory, access: Access, verb: str, within: Region | None
         text = f"{verb} {memory.scope} {region.place(int(stray))}, but it has {region.extent}"
         raise access.strand.fault(Kind.BOUNDS, text, int(access.threads[row]))
     check_alignment(memory, access, verb)
+    if access.strand.launch.overlaps and memory.scope == "global":
+        _check_previous_kernel(memory, access, verb)
+
+
+def _previous_kernel(s: Strand) -> Array:
+    return s.clocks.streams(PREVIOUS_KERNEL, np.zeros(1, np.int64))
+
+
+def await_previous_kernel(s: Strand) -> None:
+    s.clocks.learn(s.threads(), _previous_kernel(s), 1)
+
+
+def _check_previous_kernel(memory: Memory, access: Access, verb: str) -> None:
+    s = access.strand
+    early = s.clocks.unordered(access.threads, _previous_kernel(s), np.ones(1, np.int32), ORDINARY)
+    if early.any():
+        row = int(early.argmax())
+        raise s.fault(
+            Kind.RACE,
+            f"{verb} {memory.place(int(access.starts[row]))} with no griddepcontrol.wait before,"
+            " while the stream's previous kernel may still be running",
+            int(access.threads[row]),
+        )
 
 
 def check_alignment(memory: Memory, access: Access, verb: str) -> None:

@@ -9,9 +9,10 @@ import numpy as np
 from tvm import tirx
 
 from intrinsics import dtypes, registers
+from schedules import ir
 from schedules.lowering.lowered import Lowered
 
-from ..runtime.signature import Names, Parameter, Signature, nodes
+from ..runtime.signature import Names, Parameter, Signature
 from . import values
 from .context import key
 from .lanes import Array, Value
@@ -56,7 +57,7 @@ class Arguments:
         self.values += [_number(gpu.sm_count, "int32")] * lowered.takes_sm_count
         for variable, parameter in zip(lowered.host.params, own + workspace, strict=False):
             if parameter.dims is not None:
-                for size in nodes(variable.ty.shape, tirx.Var):
+                for size in ir.find(variable.ty.shape, tirx.Var):
                     self._define(size, sizes[str(names.size(size))])
                 self._define_layout(variable, parameter.shape(sizes))
 

@@ -211,7 +211,7 @@ def _load_parameter(slot: int, index: Evaluate, moved: Type, within: Region | No
         if not pointer.ndim and i.ndim and s.lanes.full and i.dtype == np.int32:
             segment, origin = divmod(int(pointer), 1 << SEGMENT_BITS)
             memory = s.launch.gpu.memories.get(segment)
-            if memory and memory.read_only and origin == GLOBAL_ORIGIN:
+            if memory and memory.read_only and origin == GLOBAL_ORIGIN and not s.launch.overlaps:
                 try:
                     return memory.items(moved.dtype).take(i.view(np.uint32))
                 except IndexError:

@@ -1,6 +1,6 @@
 """Happens-before, as a vector clock for each thread of a cluster.
 
-An agent is whatever accesses memory: a thread, or a stream of asynchronous work such as one thread's
+An agent is whatever accesses memory: a thread, or a stream of asynchronous work such as a thread's
 cp.async copies. Every access takes the next time of one timeline. A thread's vector holds, for each
 agent, the time up to which that agent's accesses happen before the thread's next step. It has two
 planes: the second counts only what a proxy fence has since shown to TMA and wgmma.
@@ -20,6 +20,8 @@ from .lanes import Array
 ORDINARY, FENCED = 0, 1
 # Kinds of agent that a relaxed arrival treats specially.
 INITS, VISITS = "mbarrier init", "access to another block"
+
+PREVIOUS_KERNEL = "previous kernel"
 
 _FOR_EVER = np.iinfo(np.int32).max
 _SPARE_AGENTS = 64

@@ -81,7 +81,7 @@ class Formula:
 
 
 class Node:
-    """`cost` is the steps that one pass takes, leaving out loops; `survey` estimates all of them."""
+    """`cost` is the steps of one pass, leaving out loops; `survey` estimates them all."""
 
     waits = False
     cost = 0

@@ -103,7 +103,7 @@ def arrive_after_copies(s: Strand, address: Value, counted: bool) -> None:
 
 @dataclass
 class _Box:
-    """What one TMA copy moves, in equal pieces. Those not `inside` the tensor have no global end."""
+    """What one TMA copy moves, in equal pieces. Only those `inside` have a global end."""
 
     block: Block
     memory: Memory
@@ -164,7 +164,7 @@ def _load_into(s: Strand, box: _Box, block: Block, barrier: mbarriers.Mbarrier) 
     accesses.check_place(block.memory, write, "has TMA write")
     accesses.check_mbarriers(block, write, "has TMA write")
     accesses.visit(s, block, barrier.copies)
-    # In this order, a slot that is refilled too soon is a race, and a phase that ends too soon isn't.
+    # In this order, a slot refilled too soon is a race, and a phase that ends too soon is not.
     block.memory.shadow.check_writes(write)
     barrier.start_copy(s, box.size * len(box.shared))
     block.memory.shadow.write(write)

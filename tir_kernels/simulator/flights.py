@@ -1,6 +1,6 @@
 """Asynchronous work, between its start and its landing.
 
-Races are judged when the work starts, so they don't depend on when it lands. Only its data moves late.
+Races are judged when the work starts, so finding them doesn't depend on when it lands.
 """
 
 from __future__ import annotations

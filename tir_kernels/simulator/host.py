@@ -21,6 +21,7 @@ from .machine import Launch, Strand, Triple
 from .memory import SEGMENT_BITS
 
 _DYNAMIC_BYTES = "tirx.use_dyn_shared_memory"
+_OVERLAP = "tirx.use_programtic_dependent_launch"
 _LARGEST_GRID, _LARGEST_BLOCK = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64)
 _LARGEST_CLUSTER, _MOST_STATIC_BYTES = 16, 48 * 1024
 _AXES = ("blockIdx", "clusterCtaIdx", "threadIdx")
@@ -82,11 +83,12 @@ class HostCompiler(Compiler):
         if name not in self._programs:
             compiler = Compiler(name, kernel, self.arch)
             self._programs[name] = compiler.program(list(kernel.params))
+        overlaps, tags = _OVERLAP in tags, [tag for tag in tags if tag != _OVERLAP]
         for tag in tags:
             if tag != _DYNAMIC_BYTES and tag.partition(".")[0] not in _AXES:
                 raise self.unsupported(f"a launch with {tag}")
         count = len(kernel.params)
-        queue = partial(_queue, program=self._programs[name], tags=tags)
+        queue = partial(_queue, program=self._programs[name], tags=tags, overlaps=overlaps)
         return self.do(queue, args[:count], args[count:])
 
 
@@ -95,7 +97,13 @@ def _only(s: Strand, value: Value) -> Value:
 
 
 def _queue(
-    s: Strand, arguments: list[Value], sizes: list[Value], *, program: Program, tags: list[str]
+    s: Strand,
+    arguments: list[Value],
+    sizes: list[Value],
+    *,
+    program: Program,
+    tags: list[str],
+    overlaps: bool,
 ) -> None:
     gpu = s.launch.gpu
     given = {tag: int(_only(s, size)) for tag, size in zip(tags, sizes, strict=True)}
@@ -116,12 +124,13 @@ def _queue(
             _fits(cluster, grid)
             and math.prod(cluster) <= _LARGEST_CLUSTER
             and not any(blocks % size for blocks, size in zip(grid, cluster, strict=True)),
-            f"its cluster {cluster} must divide its grid {grid}, with up to {_LARGEST_CLUSTER} blocks",
+            f"its cluster {cluster} must divide its grid {grid},"
+            f" with up to {_LARGEST_CLUSTER} blocks",
         ),
         (
             static <= _MOST_STATIC_BYTES and 0 <= dynamic <= gpu.arch.shared_bytes - static,
             f"it takes {static:,} static and {dynamic:,} dynamic bytes of shared memory, where"
-            f" {gpu.arch} has {gpu.arch.shared_bytes:,}, up to {_MOST_STATIC_BYTES:,} of them static",
+            f" {gpu.arch} has {gpu.arch.shared_bytes:,}, up to {_MOST_STATIC_BYTES:,} static",
         ),
     ]
     for holds, rule in rules:
@@ -129,7 +138,7 @@ def _queue(
             raise s.fault(Kind.LAUNCH, f"can't launch {program.name}: {rule}")
     # A kernel gets its tensor maps by value, so the host may encode them anew for the next.
     maps = dict(gpu.tensor_maps)
-    gpu.launches.append(Launch(gpu, program, values, grid, cluster, block, dynamic, maps))
+    gpu.launches.append(Launch(gpu, program, values, grid, cluster, block, dynamic, maps, overlaps))
 
 
 def _fits(extents: Triple, limits: Triple) -> bool:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Landing = Literal["early", "late", "random"]
 Triple = tuple[int, int, int]
+_CHANCE_AT_ONCE = {"early": 1, "late": 0, "random": 0.25}
 _MOST_REGISTERS = 256
 
 
@@ -63,6 +64,8 @@ class Launch:
     block: Triple = (1, 1, 1)
     dynamic_bytes: int = 0
     tensor_maps: dict[int, TensorMap] = field(default_factory=dict)
+    # It may start while the stream's previous kernel, whatever that is, still runs.
+    overlaps: bool = False
     flights: list[Flight] = field(default_factory=list)
     # Counts whatever could end a thread's polling.
     progress: int = 0
@@ -79,7 +82,7 @@ class Launch:
 
     def start(self, land: Callable[[], None]) -> Flight:
         flight = Flight(land)
-        if self.gpu.landing == "early":
+        if self.gpu.random.random() < _CHANCE_AT_ONCE[self.gpu.landing]:
             flight.land()
         else:
             self.flights.append(flight)

@@ -150,7 +150,9 @@ def _order(c: Context, record: Primitive, given: dict[str, Any]) -> Node | None:
             return c.do(tensor_cores.commit)
         case sync.WgmmaWait(pending=pending):
             return c.do(tensor_cores.wait, pending)
-        case sync.PinRegister():
+        case sync.GridWait():
+            return c.do(accesses.await_previous_kernel)
+        case sync.PinRegister() | sync.GridRelease():
             return NOTHING
         case sync.SetMaxRegisters(count=count, increase=increase):
             return c.blocking(barriers.set_registers, count, increase)

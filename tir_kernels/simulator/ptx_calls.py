@@ -357,8 +357,11 @@ _RULES: dict[str, Callable[[Call], Node]] = {
         lambda call: copy_records.TmaStoreWait(int(call["group"]), bool(call.word("read")))
     ),
     **_each(
-        "prefetch prefetchu cp_async_bulk_prefetch cp_async_bulk_tensor_prefetch griddepcontrol",
+        "prefetch prefetchu cp_async_bulk_prefetch cp_async_bulk_tensor_prefetch",
         lambda call: NOTHING,
+    ),
+    "griddepcontrol": _simply(
+        lambda call: sync.GridWait() if call.text.endswith(".wait") else sync.GridRelease()
     ),
     "createpolicy_*": lambda call: call.gives(np.uint64(0), next(iter(call.given))),
     "mbarrier_init": lambda call: call.primitive(

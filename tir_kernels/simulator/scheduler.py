@@ -74,7 +74,7 @@ class _Scheduler:
             self.groups += [group for block in blocks for group in block.groups]
 
     def _choose(self) -> Strand | None:
-        """In a random warpgroup, the strand that is furthest behind, so that others can rejoin it."""
+        """In a random warpgroup, the strand furthest behind, so that it rejoins the others."""
         first = self.random.randrange(len(self.groups))
         for group in self.groups[first:] + self.groups[:first]:
             ready = [s for s in group.strands if s.wait is None or s.wait.over()]
@@ -105,7 +105,7 @@ class _Scheduler:
 
     def _retire(self, cluster: Cluster) -> None:
         self._start_cluster()
-        # Parts of a cluster refer to each other, and its arrays are too large to wait for the collector.
+        # Break the cycles: its arrays are too large to wait for the collector.
         for block in cluster.blocks:
             block.groups.clear()
         cluster.blocks.clear()

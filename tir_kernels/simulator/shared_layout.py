@@ -8,9 +8,9 @@ from typing import Any
 
 from tvm import tirx
 
+from schedules import ir
 from schedules.lowering.lowered import shared_map
 
-from ..runtime.signature import nodes
 from .context import Context, key
 from .memory import RESERVED_SHARED, Region
 
@@ -30,7 +30,7 @@ def constant_region(c: Context, buffer: Any, offset: int = 0) -> Region:
 
 class SharedLayout:
     def __init__(self, c: Context, kernel: tirx.PrimFunc) -> None:
-        allocations = [node.buffer for node in nodes(kernel.body, tirx.AllocBuffer)]
+        allocations = [node.buffer for node in ir.find(kernel.body, tirx.AllocBuffer)]
         self.static: dict[int, Region] = {}
         end = RESERVED_SHARED
         for buffer in allocations:

@@ -33,7 +33,7 @@ class TensorMap:
     swizzle: int
 
     def pieces(self, corner: list[int], shared: int) -> tuple[int, Array, Array, Array]:
-        """A box as equal pieces: their size, shared offsets, global offsets, and which are inside."""
+        """A box in equal pieces: their size, shared and global offsets, and which are inside."""
         item = self.strides[0]
         size = ALIGNMENT
         if corner[0] + self.box[0] > self.dims[0]:
@@ -57,7 +57,7 @@ def reserve(s: Strand, count: int) -> np.uint64:
 
 
 def encode(s: Strand, item_bytes: int, rank: int, numbers: list[int]) -> None:
-    """`numbers` are the driver's arguments, without the type and the rank, and with arrays spread."""
+    """`numbers` are the driver's arguments, arrays spread out, without the type and the rank."""
     if not 1 <= rank <= _MAX_RANK or len(numbers) != 4 * rank + 5:
         text = f"encodes a tensor map of rank {rank} from {len(numbers) - 6} sizes"
         raise s.fault(Kind.TENSOR_MAP, f"{text}; a rank is 1 to 5, and takes 4 x rank - 1")
