@@ -15,7 +15,7 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .allocator import address
-from .nests import Nest, TileCopy, bounds, inside
+from .nests import Nest, TileCopy, inside
 from .workspace import require_aligned
 
 CHUNK_BYTES = 16
@@ -84,9 +84,12 @@ def _by_cp_async(copy: TileCopy, thread: Expr, threads: int) -> Stmt:
     def chunk(number: Expr) -> Expr:
         row, column = number // per_row, number % per_row * each
         source = markers.offset(copy.source, row, column)
-        left = source.source.shape[-1] - source.indices[-1]
-        in_row = tirx.max(tirx.min(left, each), 0) * itemsize
-        valid = tirx.Select(tirx.all(*bounds(source)[:-1]), in_row, 0)
+        # Aligned rows with no gaps hold whole chunks, and all-or-nothing is the cheaper cp.async.
+        valid = tirx.Select(inside(source), CHUNK_BYTES, 0)
+        if source.source.strides:
+            valid = tirx.min(
+                valid, tirx.max(source.source.shape[-1] - source.indices[-1], 0) * itemsize
+            )
         target = address(markers.offset(copy.target, row, column))
         return CopyAsync(CHUNK_BYTES)(target, tirx.address_of(source), valid)
 
