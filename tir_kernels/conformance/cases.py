@@ -10,6 +10,7 @@ import numpy as np
 
 import intrinsics
 from intrinsics import Form, descriptors, sparsity
+from intrinsics.dtypes import BF16
 from intrinsics.execution import read, tile_addresses, write
 from intrinsics.instruction import flags, selectors
 from intrinsics.operands import Matrix
@@ -52,8 +53,9 @@ def covering_sample() -> list[Form]:
             (form.family, "B", form.b),
             (form.family, form.majors, form.satfinite, form.bit_op),
             (form.family, form.d, n if n == 256 else 8),
-            *((form.family, *options.items()) for options in variations(form)),
         }
+        if form.a == BF16:  # which has every option
+            traits |= {(form.family, *item) for tried in variations(form) for item in tried.items()}
         if traits - covered:
             covered |= traits
             sample.append(form)
