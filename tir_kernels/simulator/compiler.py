@@ -14,7 +14,7 @@ from tvm import tirx
 from intrinsics import copies
 from intrinsics.archs import Arch
 
-from . import barriers, buffers, calls, expressions, primitives, values
+from . import barriers, buffers, calls, expressions, primitives, sweeps, values
 from .context import NOTHING, Context, Store, Traits, key
 from .control import (
     Blocking,
@@ -81,7 +81,7 @@ class Compiler(Context):
     def expression(self, node: Any) -> Evaluate:
         kind = type(node).__name__
         if kind == "TensorLoad":
-            return buffers.load(self, node)
+            return (sweeps if self.sweeping else buffers).load(self, node)
         if kind == "Call":
             return calls.expression(self, node)
         if kind not in expressions.RULES:
@@ -145,7 +145,8 @@ class Compiler(Context):
             s.variables[slot + 1] = at + extent(s).astype(dtype)
 
         before, begin = self.preliminaries(), self.bare_action(start, steers=True)
-        return Sequence([*before, For(slot, begin, step, self.statement(node.body))])
+        loop = Sequence([*before, For(slot, begin, step, self.statement(node.body))])
+        return sweeps.sweep(self, node, loop)
 
     def _while(self, node: Any) -> Node:
         site = self.site = Site(self.name, node.condition)

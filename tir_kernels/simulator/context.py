@@ -68,6 +68,7 @@ class Context:
         self.polls = False
         self.only_reading = False
         self.in_reduction = False
+        self.sweeping = False
 
     def expression(self, node: Any) -> Evaluate:
         raise NotImplementedError
