@@ -16,6 +16,10 @@ from .rounding import FusedSum, Terms, canonical, fma, widen
 WIDE_SUM = FusedSum(aligned_bits=25)
 FP8_SUM = FusedSum(aligned_bits=13, result_bits=13)
 
+# An fp64 FMA passes on the first NaN in this order, made quiet; without one, it makes _INVALID.
+NAN_PRIORITY = "bca"
+_QUIET, _INVALID = np.uint64(1 << 51), np.array(0xFFF8 << 48, np.uint64)
+
 # Products computed at a time, so that the temporaries stay in the CPU's cache.
 _PRODUCTS_AT_ONCE = 1 << 17
 
@@ -92,7 +96,13 @@ def _fp32_chain(form: Form, a: Array, b: Array, c: Array, columns: Array | None)
 
 def _fp64(form: Form, a: Array, b: Array, c: Array, columns: Array | None) -> Array:
     for k in range(form.stored_k):
-        c = fma(a[:, :, k, None], b[:, None, k], c)
+        operands = {"a": a[:, :, k, None], "b": b[:, None, k], "c": c}
+        c = fma(*operands.values())
+        if (is_nan := np.isnan(c)).any():
+            nan = _INVALID
+            for given in (operands[name] for name in reversed(NAN_PRIORITY)):
+                nan = np.where(np.isnan(given), given.view(np.uint64) | _QUIET, nan)
+            c = np.where(is_nan, nan.view(np.float64), c)
     return c
 
 

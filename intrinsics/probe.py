@@ -18,6 +18,9 @@ from .operands import Matrix, matrices
 
 Lines = Iterator[str]
 
+# The attribute of a function that takes a plain probe's buffers, and should give its result.
+CHECKED = "tirk.probe"
+
 _TIRX = "from tvm import tirx\n"
 _IMPORTS = "from tvm.script import tirx as T\n\nimport intrinsics\n"
 _WGMMA_IMPORTS = (
@@ -113,6 +116,8 @@ class Probe:
     def _body(self) -> Lines:
         if self.batch:
             yield f'block = T.launch_thread("blockIdx.x", {self.batch})'
+        elif not self.raw:
+            yield f'T.func_attr({{"{CHECKED}": True}})  # so it is checked against form.reference'
         yield f'thread = T.launch_thread("threadIdx.x", {self.form.threads})'
         if self.form.products > 1 and not self.raw:
             yield f"product = T.meta_var({self.form.d_layout.matrix(_THREAD)})"

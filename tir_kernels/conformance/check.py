@@ -14,9 +14,8 @@ from intrinsics.archs import Arch
 from intrinsics.registers import Array
 
 from ..kernel import Kernel, build
-from ..runtime import driver
 from ..runtime.lock import gpu_lock
-from .bounds import within_bound
+from . import bounds
 from .cases import Case, cases
 from .recording import digest
 from .workers import Lost, Workers
@@ -45,8 +44,7 @@ class Checker:
 
     @property
     def bit_for_bit(self) -> bool:
-        """Only Hopper's rounding is modelled. Integers are exact everywhere."""
-        return self.backend == "sim" or driver.gpu().capability == archs.SM_90A.capability
+        return bounds.is_modelled(self.backend)
 
     def cases(self, form: Form) -> list[Case]:
         return cases(form, self.raw, brief=self.backend == "sim")
@@ -65,7 +63,7 @@ class Checker:
         got_bits, expected_bits = (x.view(f"u{x.itemsize}") for x in (got, expected))
         wrong = got_bits != expected_bits
         if case.form.a.is_float and not self.bit_for_bit:
-            wrong &= ~within_bound(case.form, case.logical()[:3], got, expected)
+            wrong &= ~bounds.within(got, expected, bounds.bound(case.form, *case.logical()[:3]))
         if not wrong.any():
             return None
         first = tuple(np.argwhere(wrong)[0].tolist())

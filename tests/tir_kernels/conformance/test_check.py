@@ -4,7 +4,7 @@ import pytest
 from intrinsics import archs
 from intrinsics.search import search
 from tir_kernels.conformance import timing
-from tir_kernels.conformance.bounds import within_bound
+from tir_kernels.conformance.bounds import bound, within
 from tir_kernels.conformance.cases import Case
 from tir_kernels.conformance.check import Checker
 from tir_kernels.conformance.samples import hashed
@@ -68,11 +68,11 @@ def test_the_bound_admits_other_rounding_and_not_a_lost_term(pattern):
     (a, b, c, _), hopper = case.logical(), case.expected()
     other = rounded_at_every_step(case.form, a, b, c)
     assert other.tobytes() != hopper.tobytes()
-    assert within_bound(case.form, (a, b, c), other, hopper).all()
+    assert within(other, hopper, bound(case.form, a, b, c)).all()
     short = a.copy()
     short[..., 0] = 0
     lost = rounded_at_every_step(case.form, short, b, c)
-    assert not within_bound(case.form, (a, b, c), lost, hopper)[0].all()
+    assert not within(lost, hopper, bound(case.form, a, b, c))[0].all()
 
 
 def test_other_gpus_get_the_bound_for_floats_only(monkeypatch):
