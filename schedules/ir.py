@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import tvm
@@ -196,3 +197,13 @@ def reallocate(root: Any, buffer: Buffer, *new: Stmt) -> Any:
     return rewrite(
         root, tirx.AllocBuffer, lambda n: seq(*new) if n.buffer.same_as(buffer) else None
     )
+
+
+def strides(buffer: Buffer) -> list[Expr]:
+    """In elements, for each axis."""
+    shape = list(buffer.shape)
+    return list(buffer.strides) or [const(prod(shape[n + 1 :])) for n in range(len(shape))]
+
+
+def has_dense_rows(buffer: Buffer) -> bool:
+    return static(strides(buffer)[-1]) == 1

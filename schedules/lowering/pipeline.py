@@ -125,9 +125,14 @@ def lower(func: tirx.PrimFunc, arch: Arch) -> Lowered:
         name_shared_memory,
         stock.MakePackedAPI(),
     ]
-    host_end = tirx.get_tir_pipeline("s_tir")[1]
     ours = tvm.transform.Sequential(everything)
-    return run_pipeline(func, arch, ours, host_end, stock.LowerIntrin)
+    return run_pipeline(func, arch, ours, _finish_host, stock.LowerIntrin)
+
+
+def _finish_host() -> tvm.transform.Pass:
+    """TVM's LLVM code generator crashes on a buffer of bf16 or fp8, even one that is never read."""
+    legalize = [tirx.transform.FP8StorageLegalize(), tirx.transform.BF16StorageLegalize()]
+    return tvm.transform.Sequential([*legalize, tirx.get_tir_pipeline("s_tir")[1]()])
 
 
 def _is_ours(func: tirx.PrimFunc) -> bool:

@@ -19,7 +19,7 @@ from .allocator import address
 from .lowered import ALIGNMENT
 from .nests import TileCopy
 from .swizzle import TileLayout, tile_layouts
-from .workspace import require_aligned, strides
+from .workspace import require_aligned
 
 MAX_BOX = 256
 MAX_RANK = 5
@@ -57,7 +57,9 @@ class TensorMap:
 
     def added_to(self, launch: Stmt) -> Stmt:
         """The launch, with the host encoding this map before it."""
-        pitches = [stride.astype("int64") * self.layout.itemsize for stride in strides(self.buffer)]
+        pitches = [
+            stride.astype("int64") * self.layout.itemsize for stride in ir.strides(self.buffer)
+        ]
         box = [self.layout.panel_columns, self.rows, *[1] * (self.rank - 2)]
         encode = tirx.tensormap_encode_tiled(
             self.handle,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import prod
 
 from tvm import tirx
 
@@ -27,7 +26,7 @@ def declare_workspace(func: tirx.PrimFunc) -> tirx.PrimFunc:
         step = max(1, ALIGNMENT // ir.itemsize(old))
         padded = [*list(old.shape)[:-1], tirx.ceildiv(old.shape[-1], step) * step]
         memory = ir.declare(f"{old.name}_workspace", padded, old.dtype, "global")
-        view = ir.declare(old.name, old.shape, old.dtype, "global", strides=strides(memory))
+        view = ir.declare(old.name, old.shape, old.dtype, "global", strides=ir.strides(memory))
         body = ir.relocate(body, old, lambda at, view=view: view[tuple(at)])
         body = ir.reallocate(body, old, tirx.DeclBuffer(view, data=memory.data))
         scratch.append(memory)
@@ -39,26 +38,16 @@ def with_parameters(func: tirx.PrimFunc, more: Iterable[Expr]) -> tirx.PrimFunc:
     return tirx.PrimFunc([*func.params, *more], func.body, func.ret_type, func.attrs)
 
 
-def strides(buffer: Buffer) -> list[Expr]:
-    """In elements, for each axis."""
-    shape = list(buffer.shape)
-    return list(buffer.strides) or [ir.const(prod(shape[n + 1 :])) for n in range(len(shape))]
-
-
 def may_be_unaligned(func: tirx.PrimFunc, buffer: Buffer) -> bool:
     is_parameter = any(buffer.same_as(parameter) for parameter in func.params)
     return is_parameter and buffer.name in map(str, func.attrs[annotations.UNALIGNED])
-
-
-def has_dense_rows(buffer: Buffer) -> bool:
-    return ir.static(strides(buffer)[-1]) == 1
 
 
 def require_aligned(func: tirx.PrimFunc, buffers: Iterable[Buffer]) -> tirx.PrimFunc:
     """Record that wide accesses touch these buffers. Workspace is aligned already."""
     needed = {int(position) for position in func.attrs[ALIGNED]}
     for buffer in buffers:
-        if buffer.scope() != "global" or not has_dense_rows(buffer):
+        if buffer.scope() != "global" or not ir.has_dense_rows(buffer):
             raise ScheduleError(
                 f"TMA and cp.async copy global buffers whose last stride is 1, which {buffer.name}"
                 ' is not; use copy="threads"'

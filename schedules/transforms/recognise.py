@@ -101,7 +101,7 @@ def _read_product(block: Any) -> tuple[ir.Expr, ir.Expr, list[Any]]:
         _refuse(store, "reads one buffer as both operands; declare two, and pass the array twice")
     if any(not ir.same(load, a) and not ir.same(load, b) for load in loads):
         _refuse(store, "reads more than two operands; apply scales in a block after it")
-    if not all(_covers(block, load) for load in (a, b, total)):
+    if not all(covers(block, load) for load in (a, b, total)):
         _refuse(store, "must run over the whole of each buffer")
     return a, b, axes
 
@@ -137,11 +137,11 @@ def _check_dataflow(
             _refuse(store, "writes a second output; only the last block may write a parameter")
         if block.same_as(matmul):
             continue
-        if not _spans(block, list(store.indices)) or not _covers(block, ir.element(store)):
+        if not _spans(block, list(store.indices)) or not covers(block, ir.element(store)):
             _refuse(store, "is not elementwise: it must write each element of its buffer once")
         loads = ir.find(store.value, ir.Load, lambda load: load.source in sums)
         for load in loads:
-            in_place = ir.same(load.indices, loads[0].indices) and _covers(block, load)
+            in_place = ir.same(load.indices, loads[0].indices) and covers(block, load)
             if not _spans(block, list(load.indices)) or not in_place:
                 _refuse(store, f"is not elementwise: it needs other elements of {load.source.name}")
         sums |= {target} if loads else set()
@@ -155,7 +155,8 @@ def _spans(block: Any, indices: list[ir.Expr]) -> bool:
     return sorted(positions) == list(range(len(indices)))
 
 
-def _covers(block: Any, load: ir.Expr) -> bool:
+def covers(block: Any, load: ir.Expr) -> bool:
+    """Whether each index is an axis of the block, as long as the buffer's."""
     ranges = {axis.var: axis.dom for axis in block.iter_vars}
     return all(
         index in ranges and ir.equal(ranges[index].min, 0) and ir.equal(ranges[index].extent, size)

@@ -44,9 +44,14 @@ def tensorize(mm: Matmul, form: str | Form) -> None:
         sch.unroll(loop)
 
 
-def _choose(mm: Matmul, asked: str | Form, extents: list[int]) -> tuple[Form, Spelling]:
+def computing(mm: Matmul, asked: str | Form) -> list[tuple[Form, Spelling]]:
+    """Those of the forms asked for that compute what the matmul's block does."""
     spelled = [(form, _spelling(mm, form)) for form in _candidates(asked, mm)]
-    matching = [(form, spelling) for form, spelling in spelled if spelling is not None]
+    return [(form, spelling) for form, spelling in spelled if spelling is not None]
+
+
+def _choose(mm: Matmul, asked: str | Form, extents: list[int]) -> tuple[Form, Spelling]:
+    matching = computing(mm, asked)
     if not matching:
         store = mm.sch.get(mm.block).body
         raise ScheduleError(
