@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache as once
 from functools import cached_property
 from pathlib import Path
@@ -40,10 +41,10 @@ class Kernel:
     """
 
     def __init__(
-        self, program: tirx.PrimFunc, schedule: Schedule | None, arch: Arch, problem: Problem | None
+        self, source: Problem | tirx.PrimFunc, schedule: Schedule | None, arch: Arch
     ) -> None:
-        self.program = program
-        self.problem = problem
+        self._source = source
+        self.problem = problem = source if isinstance(source, Problem) else None
         self.arch = arch
         self.schedule = _name(schedule)
         self._apply = schedule
@@ -54,6 +55,10 @@ class Kernel:
 
     def __call__(self, *arrays: Any, backend: str = "auto") -> None:
         self._any_shape(*arrays, backend=backend)
+
+    @property
+    def program(self) -> tirx.PrimFunc:
+        return self.problem.program() if self.problem else self._source
 
     @cached_property
     def tir(self) -> str:
@@ -87,11 +92,13 @@ class Kernel:
         def lower() -> Lowered:
             return pipeline.lower(scheduled(), self.arch)
 
-        # A recipe's text says all that it does, so a hit needn't apply it. A function must be run.
-        if isinstance(self._apply, recipes.Spec):
-            what = [tvm.ir.save_json(self.program), self.schedule, list(realigned)]
+        # A Problem's and a recipe's text say all, so a hit parses and schedules nothing.
+        if self.problem:
+            program = str(replace(self.problem, shape=(1, 1, 1)))
         else:
-            what = [tvm.ir.save_json(self.program), tvm.ir.save_json(scheduled())]
+            program = tvm.ir.save_json(self.program)
+        is_recipe = isinstance(self._apply, recipes.Spec)
+        what = [program, self.schedule if is_recipe else tvm.ir.save_json(scheduled()), realigned]
         key = [*what, self.arch.name, _own_source(), tvm.__version__, nvrtc.compiler(), nvrtc.FLAGS]
         stored = cache.fetch("builds", key, lambda: Binary.of(lower(), self.program).to_json())
         sibling = None if realigned or self._apply is None else self._variant
@@ -145,18 +152,18 @@ def build(
     `tvm.s_tir.Schedule`. None picks the best recipe, or leaves alone a function that has threads.
     """
     problem = program if isinstance(program, Problem) else None
-    func = problem.program() if problem else _prim_func(program)
+    source = problem or _prim_func(program)
     if arch is None:
         arch = (problem and problem.arch) or backends.default_arch()
     arch = archs.parse(arch)
-    if schedule is None and (problem or not pipeline.has_threads(func)):
+    if schedule is None and (problem or not pipeline.has_threads(source)):
         schedule = choose.choose(problem, arch)
     if isinstance(schedule, str):
         schedule = recipes.resolve(schedule)
     if schedule is not None and not callable(schedule):
         kind = type(schedule).__name__
         raise TypeError(f"schedule must be a recipe's name or a function, and is a {kind}")
-    return Kernel(func, schedule, arch, problem)
+    return Kernel(source, schedule, arch)
 
 
 def _prim_func(program: Any) -> tirx.PrimFunc:

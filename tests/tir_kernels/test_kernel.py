@@ -27,6 +27,7 @@ def test_a_hit_neither_schedules_nor_lowers_and_a_changed_tool_misses(empty_cach
     monkeypatch.setattr(pipeline, "lower", lambda *_: 1 / 0)
     with monkeypatch.context() as patch:
         patch.setattr(tvm.s_tir, "Schedule", None)
+        patch.setattr(tirk.Problem, "program", None)
         again = tirk.build(tirk.Problem(shape=(128, 8, 16), arch="sm_90a"), first.schedule)
     assert (again.cuda, again.resources) == (first.cuda, first.resources)
     changes = [

@@ -110,7 +110,7 @@ def _race(
     places: dict[Any, int] = {}
     for i, kernel in enumerate(kernels):
         if baseline and kernel.problem and cublas.is_available():
-            asked = replace(kernel.problem, arch=None, shape=1), str(contenders[i].sizes)
+            asked = replace(kernel.problem, arch=None, shape=(1, 1, 1)), str(contenders[i].sizes)
             if asked not in places:
                 places[asked] = len(contenders)
                 contenders.append(replace(contenders[i], cublas_layout=kernel.problem.layout))

@@ -134,7 +134,8 @@ def _from_files(
             f"the files hold {held[0]} and {held[1]}; to round them, add --dtype fp16 or bf16"
         )
     shape = left.shape[0], right.shape[1], left.shape[1]
-    problem = Problem(op, **{"dtype": held, "shape": shape} | given)
+    implied: dict[str, Any] = {"dtype": held, "shape": shape}
+    problem = Problem(op, **implied | given)
     if problem.shape != shape:
         raise ValueError(f"--shape is {problem.shape}, and the files make {shape}; leave it out")
     matrices = (

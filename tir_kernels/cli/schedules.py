@@ -25,13 +25,13 @@ def list_schedules(as_json: AsJson = False) -> None:
         )
         return
     width = max(map(len, RECIPES))
-    others = [name for name in RECIPES if name not in LADDER]
-    for title, names in (("The ladder, lowest rung first", LADDER), ("Other recipes", others)):
-        if names:
-            print(f"{title}:")
-        for name in names:
-            knobs = " ".join(f"{knob}={value}" for knob, value in RECIPES[name].knobs.items())
-            lines = [*textwrap.wrap(RECIPES[name].summary, 96 - width), f"  {knobs}"]
-            print(f"  {name:<{width}}  " + f"\n{'':{width + 4}}".join(lines))
-        print()
-    print("Set knobs after a colon: --schedule wgmma:stages=3,tile=128x256x64")
+    print("The ladder, lowest rung first. Each shows the knobs that differ from the rung below.\n")
+    below: dict[str, str] = {}
+    for name in [*LADDER, *(name for name in RECIPES if name not in LADDER)]:
+        knobs = RECIPES[name].knobs
+        is_step = name in LADDER and knobs.keys() == below.keys()
+        shown = [f"{k}={v}" for k, v in knobs.items() if not is_step or below[k] != v]
+        lines = [RECIPES[name].summary, *textwrap.wrap(" ".join(shown), 76 - width)]
+        print(f"  {name:<{width}}  " + f"\n{'':{width + 6}}".join(lines))
+        below = knobs
+    print("\nSet knobs after a colon: --schedule wgmma:stages=3,tile=128x256x64")

@@ -91,7 +91,7 @@ def check_without_golden(
         for p in parameters
     ]
     anything = Interval(np.array(-np.inf), np.array(np.inf))
-    outputs = [i for i, p in enumerate(parameters) if p.dims is not None and p.written is not False]
+    outputs = [i for i, p in enumerate(parameters) if p.may_change]
     how = "no golden, so only that it stays inside its arrays and repeats bit for bit"
     case = Case("random data", how, arguments, dict.fromkeys(outputs, anything))
     verify(executable, sizes, case, backend_for(executable, sizes, backend), runs=2)
@@ -102,7 +102,10 @@ def backend_for(executable: Executable, sizes: Sizes, backend: str) -> str:
     """Refuses a simulation that is too large before any golden is worked out."""
     chosen = backends.choose(backend, executable.binary.arch)
     if chosen == "sim":
-        executable.require_simulable(sizes)
+        try:
+            executable.require_simulable(sizes)
+        except ValueError as error:
+            raise ValueError(f"the kernel assembled, but nothing ran: {error}") from None
     return chosen
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from cuda.bindings import driver as cu
 
 from ..errors import WrongResult
 from ..runtime import driver
-from ..runtime.arrays import Array, aligned_empty
+from ..runtime.arrays import Array, aligned_empty, as_on_gpu
 from ..runtime.executable import Executable
 from ..runtime.lock import gpu_lock
 from ..runtime.signature import Sizes
@@ -25,7 +26,10 @@ def run_guarded(
     executable: Executable, sizes: Sizes, case: Case, backend: str, runs: int
 ) -> dict[int, Array]:
     """The outputs, by position. Nothing else may change, and each run must give the same bits."""
-    names = [parameter.name for parameter in executable.signature.parameters]
+    parameters = executable.signature.parameters
+    names = [parameter.name for parameter in parameters]
+    if backend == "gpu":
+        case = replace(case, arguments=list(map(as_on_gpu, parameters, case.arguments)))
     before = {i: _guard(x) for i, x in enumerate(case.arguments) if isinstance(x, np.ndarray)}
     run = _on_gpu if backend == "gpu" else _simulated
     first = run(executable, sizes, case.arguments, before, 0)

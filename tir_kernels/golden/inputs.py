@@ -67,7 +67,7 @@ def scalars(parameters: list[Parameter], sizes: Sizes) -> dict[str, int]:
 
 
 def _drawn(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, table: Array) -> Array:
-    if dtype == "bool":
+    if numpy_type(dtype) == np.bool_:
         table = table > 0
     elif dtype.startswith("uint"):
         table = np.abs(table)

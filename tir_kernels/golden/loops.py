@@ -10,31 +10,33 @@ from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import tirx
 
+from schedules import ir
+
 from ..runtime.arrays import Array
-from ..runtime.signature import Names, Sizes, evaluate, may_write_through_pointers, nodes
+from ..runtime.signature import Names, Sizes, evaluate, may_write_through_pointers
 
 
 def why_no_golden(func: tirx.PrimFunc) -> str | None:
     """Why a function can't be its own golden on the CPU, if it can't."""
-    launches = any(attr.attr_key == "thread_extent" for attr in nodes(func.body, tirx.AttrStmt))
-    threads = any(loop.thread_binding is not None for loop in nodes(func.body, tirx.For))
+    launches = any(attr.attr_key == "thread_extent" for attr in ir.find(func.body, tirx.AttrStmt))
+    threads = any(loop.thread_binding is not None for loop in ir.find(func.body, tirx.For))
     if launches or not func.attrs.get("s_tir") or (threads and may_write_through_pointers(func)):
         return "is written for the GPU, and can't run on the CPU"
-    accesses = nodes(func.body, (tvm.ir.TensorLoad, tirx.BufferStore))
-    if any(nodes(index, tvm.ir.TensorLoad) for access in accesses for index in access.indices):
+    accesses = ir.find(func.body, (ir.Load, tirx.BufferStore))
+    if any(ir.find(index, ir.Load) for access in accesses for index in access.indices):
         return "indexes with values that it loads, so random data won't do"
     return None
 
 
 def reads_first(func: tirx.PrimFunc, buffer: Any) -> bool:
     """Whether the function uses what `buffer` held before the call, as beta * C does."""
-    for access in nodes(func.body, (tvm.ir.TensorLoad, tirx.BufferStore)):
-        is_load = isinstance(access, tvm.ir.TensorLoad)
-        if (access.source if is_load else access.buffer).same_as(buffer):
-            return is_load
+    for access in ir.find(func.body, (ir.Load, tirx.BufferStore)):
+        if ir.find(access, ir.Load, lambda load: load.source.same_as(buffer)):
+            return True
+        if isinstance(access, tirx.BufferStore) and access.buffer.same_as(buffer):
+            return False
     return False
 
 
@@ -54,10 +56,10 @@ def extent_at(func: tirx.PrimFunc, sizes: Sizes) -> Callable[[Any], int]:
 
 def steps(func: tirx.PrimFunc, sizes: Sizes) -> int:
     """How often the busiest statement runs."""
-    extent, loops = extent_at(func, sizes), nodes(func.body, tirx.For)
+    extent, loops = extent_at(func, sizes), ir.find(func.body, tirx.For)
     counts = [
         math.prod(extent(loop.extent) for loop in _around(store, loops))
-        for store in nodes(func.body, tirx.BufferStore)
+        for store in ir.find(func.body, tirx.BufferStore)
     ]
     return max(counts, default=1)
 
@@ -68,7 +70,7 @@ def on_cpu(func: tirx.PrimFunc) -> Callable[[Sequence[Any]], list[Any]]:
     def serial(loop: Any) -> Any:
         return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
 
-    plain = func.with_body(tvm_ffi.structural_map(func.body, [(tirx.For, serial)]))
+    plain = func.with_body(ir.rewrite(func.body, tirx.For, serial))
     module = tvm.IRModule({"main": plain.without_attr("target").with_attr("global_symbol", "main")})
     # For a generic CPU, LLVM converts float16 in software.
     target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
@@ -100,7 +102,7 @@ class Contraction:
 
     @classmethod
     def find(cls, func: tirx.PrimFunc) -> Contraction | None:
-        stores = nodes(func.body, tirx.BufferStore)
+        stores = ir.find(func.body, tirx.BufferStore)
         sums = [store for store in stores if _added(store) is not None]
         found = [c for store in sums if (c := cls._of(func, store, stores))]
         return found[0] if len(found) == 1 else None
@@ -111,20 +113,25 @@ class Contraction:
         if not isinstance(term, tirx.Mul):
             return None
         loads = [x.value if isinstance(x, tirx.Cast) else x for x in (term.a, term.b)]
-        if not all(isinstance(load, tvm.ir.TensorLoad) for load in loads):
+        if not all(isinstance(load, ir.Load) for load in loads):
             return None
         operands = [_place(load.source, func.params) for load in loads]
         changed = any(s.buffer.same_as(load.source) for s in stores for load in loads)
-        loops = _around(store, nodes(func.body, tirx.For))
-        blocks = _around(store, nodes(func.body, tvm.s_tir.SBlockRealize))
-        conditional = _around(store, nodes(func.body, tirx.IfThenElse)) or not all(
-            _is(block.predicate, 1) for block in blocks
+        loops = _around(store, ir.find(func.body, tirx.For))
+        blocks = _around(store, ir.find(func.body, tvm.s_tir.SBlockRealize))
+        conditional = _around(store, ir.find(func.body, tirx.IfThenElse)) or not all(
+            ir.static(block.predicate) == 1 for block in blocks
         )
-        if changed or conditional or -1 in operands or not all(_is(loop.min, 0) for loop in loops):
+        if (
+            changed
+            or conditional
+            or -1 in operands
+            or not all(ir.static(loop.min) == 0 for loop in loops)
+        ):
             return None
 
         def letter(index: Any) -> str:
-            for block in blocks:
+            for block in reversed(blocks):
                 at = _place(index, [axis.var for axis in block.block.iter_vars])
                 index = index if at < 0 else block.iter_values[at]
             at = _place(index, [loop.loop_var for loop in loops])
@@ -137,7 +144,7 @@ class Contraction:
         # Cutting the summed loops short must skip nothing else.
         summed = [loop for name, loop in letters.items() if name not in result]
         if not all(
-            s.buffer.same_as(store.buffer) for x in summed for s in nodes(x, tirx.BufferStore)
+            s.buffer.same_as(store.buffer) for x in summed for s in ir.find(x, tirx.BufferStore)
         ):
             return None
         return cls(func, store, operands, f"{a},{b}->{result}", letters) if summed else None
@@ -178,14 +185,9 @@ class Contraction:
                 return loop
             return tirx.For(loop.loop_var, loop.min, loop.min + 1, loop.kind, loop.body)
 
-        def substitute(store: Any) -> Any:
-            if not store.same_as(self.store):
-                return store
-            at = tuple(store.indices)
-            return tirx.BufferStore(store.buffer, store.buffer[at] + given[at], list(at))
-
-        edits = [(tirx.For, shorten), (tirx.BufferStore, substitute)]
-        body = tvm_ffi.structural_map(self.func.body, edits)
+        added = ir.element(self.store) + given[tuple(self.store.indices)]
+        body = ir.swap(self.func.body, self.store, ir.assign(ir.element(self.store), added))
+        body = ir.rewrite(body, tirx.For, shorten)
         return tirx.PrimFunc([*self.func.params, given], body, attrs=self.func.attrs)
 
 
@@ -193,19 +195,15 @@ def _added(store: Any) -> Any:
     """The x of `buffer[i] = buffer[i] + x`, or None."""
     if isinstance(store.value, tirx.Add):
         for old, term in ((store.value.a, store.value.b), (store.value.b, store.value.a)):
-            same = isinstance(old, tvm.ir.TensorLoad) and old.source.same_as(store.buffer)
-            if same and tvm_ffi.structural_equal(old.indices, store.indices):
+            same = isinstance(old, ir.Load) and old.source.same_as(store.buffer)
+            if same and ir.same(old.indices, store.indices):
                 return term
     return None
 
 
 def _around(store: Any, candidates: list[Any]) -> list[Any]:
-    return [outer for outer in candidates if _place(store, nodes(outer, tirx.BufferStore)) >= 0]
+    return [outer for outer in candidates if _place(store, ir.find(outer, tirx.BufferStore)) >= 0]
 
 
 def _place(node: Any, among: Sequence[Any]) -> int:
     return next((i for i, other in enumerate(among) if other.same_as(node)), -1)
-
-
-def _is(expr: Any, value: int) -> bool:
-    return isinstance(expr, tirx.IntImm) and int(expr) == value

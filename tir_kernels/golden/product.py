@@ -117,7 +117,7 @@ class _Sampled:
             np.unique(np.r_[-_EDGE:_EDGE, rng.integers(0, extent, _SAMPLES)] % extent)
             for extent in (m, n)
         )
-        weights = rng.integers(1, 1024, n).astype(np.float64)
+        weights = np.asarray(rng.integers(1, 1024, n), np.float64)
         sums = _times(product.a, _times(product.b, weights)) if product.exact else None
         intervals = product.interval(rows=rows), product.interval(columns=columns)
         return cls(product, rows, columns, *intervals, weights, sums)

@@ -11,8 +11,10 @@ import numpy as np
 import tvm
 from tvm import tirx
 
+from schedules import ir
+
 from ..runtime.arrays import Array, numpy_type
-from ..runtime.signature import Names, nodes, written_parameters
+from ..runtime.signature import Names, written_parameters
 from . import inputs, loops
 from .expected import Case, Expected, Interval
 from .loops import Contraction
@@ -53,7 +55,7 @@ class _Golden:
             self.terms = self.sum.terms(sizes)
         else:
             extent = loops.extent_at(func, sizes)
-            self.terms = max((extent(x.extent) for x in nodes(func.body, tirx.For)), default=1)
+            self.terms = max((extent(x.extent) for x in ir.find(func.body, tirx.For)), default=1)
 
     @cached_property
     def whole(self) -> Any:
@@ -85,7 +87,7 @@ class _Golden:
 
     def _arguments(self, rng: np.random.Generator, integers: bool) -> list[Any]:
         numbers = inputs.scalars(self.parameters, self.sizes)
-        stored = [str(store.buffer.ty.dtype) for store in nodes(self.func.body, tirx.BufferStore)]
+        stored = [str(store.buffer.ty.dtype) for store in ir.find(self.func.body, tirx.BufferStore)]
         coarsest = max(map(inputs.epsilon, stored), default=0.0)
         arguments: list[Any] = []
         for i, parameter in enumerate(self.parameters):
@@ -152,7 +154,7 @@ class _Golden:
         own = [self.sum.store.value, self.sum.term] if self.sum else []
         return [
             node
-            for node in nodes(self.func.body, kinds)
+            for node in ir.find(self.func.body, kinds)
             if inputs.is_float(str(getattr(node.ty, "dtype", "")))
             and not any(node.same_as(part) for part in own)
             and "if_then_else" not in getattr(getattr(node, "op", None), "name", "")
@@ -163,7 +165,7 @@ class _Golden:
 
     def _rounds_integers(self) -> bool:
         """Whether CUDA and LLVM may differ on small integers: they fuse and widen differently."""
-        constants = [float(constant.value) for constant in nodes(self.func.body, tirx.FloatImm)]
+        constants = [float(constant.value) for constant in ir.find(self.func.body, tirx.FloatImm)]
         return any(abs(c) < 2**10 and c * 2**6 % 1 for c in constants) or any(
             isinstance(node, tirx.Div | tvm.ir.Call)
             or (isinstance(node, tirx.Mul) and numpy_type(str(node.ty.dtype)).itemsize < 4)

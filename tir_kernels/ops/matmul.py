@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from cuda.bindings import driver as cu
 
 from intrinsics.archs import Arch
 from schedules import choose
+from schedules.problem import Shape
 
 from ..kernel import Kernel, Schedule, build
 from ..problem import Problem
@@ -81,7 +83,7 @@ def _multiply(
 ) -> None:
     if out.device is not None and not out.is_contiguous and out.transposed().is_contiguous:
         a, b, out = b.transposed(), a.transposed(), out.transposed()
-    shape = *out.shape, a.shape[1]
+    shape = out.shape[0], out.shape[1], a.shape[1]
     (a, a_order), (b, b_order) = _as_stored(a, "nt"), _as_stored(b, "tn")
     arch = backends.default_arch(a.device or 0)
     problem, best = _asked(types, shape, a_order + b_order, arch)
@@ -101,18 +103,15 @@ def _as_stored(operand: View, orders: str) -> tuple[View, str]:
 
 
 @lru_cache(maxsize=1024)
-def _asked(types: Problem, shape: tuple[int, ...], layout: str, arch: Arch) -> tuple[Problem, str]:
-    problem = Problem(
-        "matmul", types.dtype, shape, out_dtype=types.out_dtype, layout=layout, arch=arch
-    )
+def _asked(types: Problem, shape: Shape, layout: str, arch: Arch) -> tuple[Problem, str]:
+    problem = replace(types, shape=shape, layout=layout, arch=arch)
     return problem, choose.choose(problem, arch)
 
 
 @lru_cache(maxsize=256)
 def _kernel(types: Problem, layout: str, schedule: str, arch: Arch) -> Kernel:
-    """Built from the program, so one kernel serves every shape."""
-    problem = Problem("matmul", types.dtype, 1, out_dtype=types.out_dtype, layout=layout)
-    return build(problem.program(), schedule, arch=arch)
+    """One kernel serves every shape. Built for an aligned one, it makes siblings only on need."""
+    return build(replace(types, shape=(8, 8, 8), layout=layout, arch=arch), schedule)
 
 
 def _fill_with_zeros(out: View) -> None:

@@ -16,8 +16,11 @@ import tvm
 import tvm_ffi
 from numpy.typing import NDArray
 
+from intrinsics import dtypes, registers
+
 from . import driver
 from .launch import Allocator
+from .signature import Parameter
 
 Array = NDArray[Any]
 
@@ -64,7 +67,7 @@ class View(NamedTuple):
         ]
         before = -sum(reach for reach in reaches if reach < 0)
         size = sum(map(abs, reaches)) + self.item_bytes
-        memory = (ctypes.c_char * size).from_address(self.address - before)
+        memory = memoryview((ctypes.c_char * size).from_address(self.address - before))
         return np.ndarray(self.shape, numpy_type(self.dtype), memory, before, self.strides)
 
 
@@ -124,7 +127,17 @@ def _type_name(dtype: Any) -> str:
 
 
 def numpy_type(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(bool if name in ("int1", "uint1") else getattr(ml_dtypes, name, name))
+
+
+def as_on_gpu(parameter: Parameter, value: Any) -> Any:
+    """numpy gives a 4-bit or 1-bit element a whole byte; the GPU packs them, low bits first."""
+    if not parameter.is_packed:
+        return value
+    if parameter.written:
+        raise TypeError(f"TVM can't store the elements of {parameter}; pack them in uint32 words")
+    whole_words = np.pad(value.reshape(-1).view(np.uint8), (0, -value.size % 32))
+    return registers.pack(whole_words, dtypes.parse(parameter.dtype), "uint8")
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:

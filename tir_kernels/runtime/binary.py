@@ -72,14 +72,12 @@ class Binary:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Binary:
-        return cls(
-            **stored
-            | {
-                "arch": archs.parse(stored["arch"]),
-                "signature": Signature.from_json(stored["signature"]),
-                "cubin": Cubin.from_json(stored["cubin"]),
-            }
-        )
+        parsed: dict[str, Any] = {
+            "arch": archs.parse(stored["arch"]),
+            "signature": Signature.from_json(stored["signature"]),
+            "cubin": Cubin.from_json(stored["cubin"]),
+        }
+        return cls(**stored | parsed)
 
 
 def device_module(lowered: Lowered) -> Any:

@@ -168,7 +168,7 @@ class Executable:
                 raise self._overlap(i, j)
         if plan.launch and plan.has_work:
             view = next(value for value in values if isinstance(value, View))
-            with driver.gpu(view.device):
+            with plan.launch.gpu:
                 plan.launch(raw, *arrays.queue_of(view))
 
     def _call_on_host(self, plan: _Plan, values: Sequence[Any], backend: str) -> None:
@@ -199,19 +199,17 @@ class Executable:
                 array[...] = copies[i]
 
     def _run_on_gpu(self, copies: Sequence[Any], sizes: Sizes) -> None:
-        run = self.launch_at(sizes)
-        with driver.gpu(), ExitStack() as stack:
-            raw = list(copies)
-            for i, copy in enumerate(copies):
-                if isinstance(copy, np.ndarray):
-                    raw[i] = stack.enter_context(driver.allocated(copy.nbytes))
-                    driver.upload(raw[i], copy)
+        run, parameters = self.launch_at(sizes), self.signature.parameters
+        with run.gpu, ExitStack() as stack:
+            raw = list(map(arrays.as_on_gpu, parameters, copies))
+            for i, value in enumerate(raw):
+                if isinstance(value, np.ndarray):
+                    raw[i] = stack.enter_context(driver.allocated(value.nbytes))
+                    driver.upload(raw[i], value)
             run(raw)
             driver.synchronize()
-            for parameter, copy, address in zip(
-                self.signature.parameters, copies, raw, strict=True
-            ):
-                if parameter.dims is not None and parameter.written is not False:
+            for parameter, copy, address in zip(parameters, copies, raw, strict=True):
+                if parameter.may_change:
                     driver.download(copy, address)
 
     def _overlap(self, i: int, j: int) -> ValueError:
@@ -226,8 +224,10 @@ def require_writable(array: Array, name: str) -> None:
 
 
 def _require_usable(parameter: Parameter, view: View) -> None:
-    if view.dtype != parameter.dtype:
-        raise TypeError(f"{parameter.name} must be {parameter.dtype}, not {view.dtype}")
+    on_host = view.device is None and parameter.is_packed
+    dtype = arrays.numpy_type(parameter.dtype).name if on_host else parameter.dtype
+    if view.dtype != dtype:
+        raise TypeError(f"{parameter.name} must be {dtype}, not {view.dtype}")
     if view.device is not None and (not view.is_contiguous or view.address % view.item_bytes):
         raise ValueError(
             f"{parameter.name} must be contiguous and row-major on the GPU, and has the shape"

@@ -65,6 +65,7 @@ class Launch:
 
     def __init__(self, main: Any, binary: Binary, gpu: driver.Gpu, sizes: Sizes) -> None:
         signature = binary.signature
+        self.gpu = gpu
         self._main = main
         self._device = tvm_ffi.device("cuda", gpu.index)
         self._workspace = [buffer.nbytes(sizes) for buffer in signature.workspace]

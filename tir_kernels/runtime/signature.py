@@ -12,6 +12,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from schedules import ir
 from schedules.lowering.lowered import ALIGNED, Lowered
 from schedules.problem import MAX_ELEMENTS
 
@@ -54,6 +55,14 @@ class Parameter:
         dtype = tvm_ffi.dtype(self.dtype)
         return int(dtype.bits * dtype.lanes + 7) // 8
 
+    @property
+    def is_packed(self) -> bool:
+        return self.dims is not None and self.dtype in ("int4", "uint4", "int1", "uint1")
+
+    @property
+    def may_change(self) -> bool:
+        return self.dims is not None and self.written is not False and not self.is_packed
+
     def nbytes(self, sizes: Sizes) -> int:
         return math.prod(self.shape(sizes)) * self.item_bytes
 
@@ -73,7 +82,7 @@ class Signature:
         """`program` is the function before scheduling, which shows best what is written."""
         names = Names()
         own = names.parameters(lowered.parameters)
-        written = written_parameters(program) if program else [None] * len(own)
+        written = written_parameters(program) if program is not None else [None] * len(own)
         # TVM's own passes vectorise accesses without looking at a buffer's alignment.
         otherwise = "nothing" if ALIGNED in lowered.host.attrs else "start"
         return cls(
@@ -174,7 +183,7 @@ class Names:
 
 def written_parameters(program: tirx.PrimFunc) -> list[bool | None]:
     """For each parameter, whether the function writes it; None if it may, through a pointer."""
-    targets = [store.buffer for store in nodes(program.body, tirx.BufferStore)]
+    targets = [store.buffer for store in ir.find(program.body, tirx.BufferStore)]
     unseen = None if may_write_through_pointers(program) else False
     return [
         any(target.same_as(parameter) for target in targets) or unseen
@@ -184,19 +193,12 @@ def written_parameters(program: tirx.PrimFunc) -> list[bool | None]:
 
 def may_write_through_pointers(program: tirx.PrimFunc) -> bool:
     """Maths functions give a number; other calls, and buffers that alias another, may write."""
-    calls = nodes(program.body, tvm.ir.Call)
+    calls = ir.find(program.body, tvm.ir.Call)
     return (
         any(str(getattr(call.ty, "dtype", "")) in ("", "void") for call in calls)
-        or any(block.match_buffers for block in nodes(program.body, tvm.s_tir.SBlock))
-        or bool(nodes(program.body, tirx.DeclBuffer))
+        or any(block.match_buffers for block in ir.find(program.body, tvm.s_tir.SBlock))
+        or bool(ir.find(program.body, tirx.DeclBuffer))
     )
-
-
-def nodes(root: Any, kind: Any) -> list[Any]:
-    """Every `kind` under `root`, each after its parts."""
-    found: list[Any] = []
-    tvm_ffi.structural_walk(root, [(kind, found.append)])
-    return found
 
 
 def evaluate(size: Size, sizes: Sizes) -> int:

@@ -89,7 +89,7 @@ def test_sizes_can_be_named_and_must_fit(backend):
     with pytest.raises(ValueError, match=r"can't have the shape \(32, 32, 32\)"):
         tirk.check(fixed, 32, backend=backend)
     with pytest.raises(TypeError, match="its reference takes"):
-        tirk.check(fixed, backend=backend, reference=BY_HAND)
+        tirk.check(fixed, 64, backend=backend, reference=BY_HAND)
 
 
 def test_too_much_to_simulate_is_refused_before_any_golden(monkeypatch):

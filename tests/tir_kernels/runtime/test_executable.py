@@ -1,6 +1,7 @@
 import json
 import struct
 
+import ml_dtypes
 import numpy as np
 import pytest
 import tvm
@@ -9,6 +10,8 @@ import tir_kernels as tirk
 from tests.tir_kernels import samples
 from tests.tir_kernels.samples import K, M, N, integers, product
 from tir_kernels.runtime import binary
+from tir_kernels.runtime.arrays import as_on_gpu
+from tir_kernels.runtime.signature import Parameter
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +85,12 @@ def test_bad_arguments_are_refused_before_any_write(kernel, arrays, backend, spo
     with pytest.raises(error, match=message):
         kernel(*spoil(*arrays), backend=backend)
     assert (arrays[2] == 99).all()
+
+
+def test_sub_byte_elements_go_to_the_gpu_packed():
+    nibbles = as_on_gpu(Parameter("A", "int4", [3], False), np.array([1, -2, 7], ml_dtypes.int4))
+    bits = as_on_gpu(Parameter("A", "int1", [2, 5], False), np.arange(10).reshape(2, 5) % 3 == 0)
+    assert (nibbles.tobytes(), bits.tobytes()) == (b"\xe1\x07" + bytes(14), b"\x49\x02\0\0")
 
 
 def test_a_binary_survives_json(kernel):

@@ -72,7 +72,7 @@ def test_a_remark_that_wgmma_is_serialised_survives_the_cache(empty_cache):
         asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16"
                      " {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
                      : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(at));
-        x[1] = a;
+        printf("a call");
         asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
         *x = a + b + c + d;
     }"""
