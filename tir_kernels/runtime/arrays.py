@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -152,15 +152,16 @@ def queue_of(view: View) -> tuple[int, Allocator]:
     """The caller's stream on a GPU array's device, and where scratch memory comes from."""
     if not is_torch(view.owner):
         return tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", view.device)), driver.allocated
-    torch = sys.modules["torch"]
-
-    @contextmanager
-    def from_torch(size: int, stream: int) -> Iterator[int]:
-        scratch = torch.empty(size, dtype=torch.uint8, device=view.owner.device)
-        yield scratch.data_ptr()
-
     # What torch.cuda.current_stream().cuda_stream gives, without building an object.
-    return torch._C._cuda_getCurrentRawStream(view.device), from_torch
+    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(view.device)
+    return stream, partial(_allocated_by_torch, view.owner)
+
+
+@contextmanager
+def _allocated_by_torch(beside: Any, size: int, stream: int) -> Iterator[int]:
+    """Torch keeps freed memory for itself, so the driver may have none. It knows the stream."""
+    scratch = beside.new_empty(size, dtype=sys.modules["torch"].uint8)
+    yield scratch.data_ptr()
 
 
 def empty_beside(view: View, shape: tuple[int, ...], dtype: str) -> Any:
