@@ -16,35 +16,30 @@ PYTHON = VENV / "bin" / "python"
 def main(extras: list[str]) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     # An editable install holds the checkout's path, so a moved checkout is installed again.
-    wanted = hashlib.sha256(json.dumps([str(ROOT), project]).encode()).hexdigest()
+    wanted = f"{ROOT} {hashlib.sha256(json.dumps(project).encode()).hexdigest()}"
     stamps = [VENV / f".installed-{part}" for part in ("base", *extras)]
 
-    def is_ready() -> bool:
-        return PYTHON.exists() and all(s.exists() and s.read_text() == wanted for s in stamps)
-
-    if is_ready():
-        return
     VENV.mkdir(exist_ok=True)
     with (VENV / ".setup-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if is_ready():
-            return
-        print(f"Setting up {VENV}; the first time takes a minute or two.", file=sys.stderr)
-        if not (PYTHON.exists() and succeeds(PYTHON, "-c", "import pip", quiet=True)):
-            for stale in [*VENV.glob(".installed-*"), *VENV.glob("bin/python*")]:
-                stale.unlink()
-            if not succeeds(Path(sys.base_prefix, "bin", versioned_python()), "-m", "venv", VENV):
-                sys.exit("Can't make a virtual environment. On Debian: apt install python3-venv")
-        target = f".[{','.join(extras)}]" if extras else "."
-        install = ["install", "--quiet", "--disable-pip-version-check", "--editable", target]
-        if not succeeds(PYTHON, "-m", "pip", *install):
-            sys.exit("pip failed; see above. Run this again once that is mended.")
-        for stamp in stamps:
+        if not (PYTHON.exists() and all(s.exists() and s.read_text() == wanted for s in stamps)):
+            install(extras)
+        for stamp in stamps:  # even if unchanged: scripts/setup compares times
             stamp.write_text(wanted)
 
 
-def versioned_python() -> str:
-    return f"python{sys.version_info.major}.{sys.version_info.minor}"
+def install(extras: list[str]) -> None:
+    print(f"Setting up {VENV}; the first time takes a minute or two.", file=sys.stderr)
+    if not (PYTHON.exists() and succeeds(PYTHON, "-c", "import pip", quiet=True)):
+        base = Path(sys.executable).resolve()
+        for stale in [*VENV.glob(".installed-*"), *VENV.glob("bin/python*")]:
+            stale.unlink()
+        if not succeeds(base, "-m", "venv", VENV):
+            sys.exit("Can't make a virtual environment. On Debian: apt install python3-venv")
+    target = f".[{','.join(extras)}]" if extras else "."
+    options = ["--quiet", "--disable-pip-version-check", "--editable", target]
+    if not succeeds(PYTHON, "-m", "pip", "install", *options):
+        sys.exit("pip failed; see above. Run this again once that is mended.")
 
 
 def succeeds(*command: object, quiet: bool = False) -> bool:

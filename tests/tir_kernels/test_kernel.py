@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tvm
+from tvm import te
 
 import tir_kernels as tirk
 from schedules.lowering import pipeline
@@ -83,6 +84,22 @@ def test_what_lies_just_outside_an_operand_reaches_no_result(schedule, outside, 
     tirk.check(
         kernel, backend=backend
     )  # whose arrays have NaN next to them in the GPU's memory too
+
+
+@pytest.mark.parametrize("schedule", ["simt", "wgmma"])
+def test_a_users_names_stay_names(schedule, backend):
+    m, n, k = (tvm.tirx.Var(name, "int32") for name in ("threadIdx", "half", "k; #error"))
+    a = te.placeholder((m, k), "float16", name="gr\u00f6\u00dfe")
+    b = te.placeholder((n, k), "float16", name="2 */ w")
+    r = te.reduce_axis((0, k), "r")
+    c = te.compute(
+        (m, n),
+        lambda i, j: te.sum(a[i, r].astype("float32") * b[j, r].astype("float32"), r),
+        "my out",
+    )
+    kernel = tirk.build(te.create_prim_func([a, b, c]), schedule)
+    assert kernel.cuda.isascii()
+    tirk.check(kernel, (8, 16, 24), backend=backend)
 
 
 def test_what_build_cant_take_is_named():

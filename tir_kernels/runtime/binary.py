@@ -17,6 +17,7 @@ from schedules.lowering.lowered import Lowered, target
 
 from ..errors import CompileError
 from . import resources
+from .identifiers import with_c_names
 from .nvrtc import Cubin, compile_cuda
 from .resources import Resources
 from .signature import Signature
@@ -82,12 +83,13 @@ class Binary:
 
 def device_module(lowered: Lowered) -> Any:
     """TVM's module for the kernels, left as source: with a driver it would compile them itself."""
+    device = with_c_names(lowered.device)
     with _environment:
         before = os.environ.get(_SOURCE_ONLY)
         os.environ[_SOURCE_ONLY] = "1"
         try:
             with target(lowered.arch) as cuda:
-                return tvm.get_global_func("target.build.cuda")(lowered.device, cuda)
+                return tvm.get_global_func("target.build.cuda")(device, cuda)
         except (RuntimeError, ValueError, TypeError) as error:
             raise CompileError(f"TVM can't print this function as CUDA: {error}") from error
         finally:

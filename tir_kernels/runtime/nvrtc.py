@@ -121,11 +121,18 @@ def _run(source: str, options: list[str]) -> Cubin:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
         log = _text(output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CompileError(f"NVRTC failed with {options[0]} ({status.name}):\n{log.strip()}")
+            raise CompileError(f"NVRTC failed with {options[0]} ({status.name}):\n{_errors(log)}")
         image = output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         return Cubin(image, _text(output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _errors(log: str) -> str:
+    """The first few errors: warnings would bury them, and later ones mostly follow from them."""
+    messages = [text for text in log.split("\n\n") if "error" in text or "fatal" in text] or [log]
+    lines = "\n".join(messages).strip().splitlines()
+    return "\n".join(line[:300] for line in lines[:20]) + "\n..." * (len(lines) > 20)
 
 
 def _text(data: bytes) -> str:

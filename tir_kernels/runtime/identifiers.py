@@ -1,0 +1,34 @@
+"""TVM prints a variable's name into CUDA as it is, and a user's may be any text."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from schedules import ir
+
+# What TVM's printer takes: it turns dots into underscores, and avoids C's own keywords.
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
+_TAKEN = re.compile(
+    r"(half|nv_bfloat16|u?(char|short|int|long|longlong)|float|double)[1-4]?|u?int\d+_t|size_t|dim3"
+    r"|threadIdx|blockIdx|blockDim|gridDim|warpSize|INFINITY|NULL|__.*"
+    r"|bool|true|false|this|template|typename|namespace|using|operator|inline|asm|signed|sizeof"
+    r"|public|private|protected|friend|virtual|explicit|export|mutable|try|catch|throw|xor|compl"
+)
+
+
+def with_c_names(device: tvm.IRModule) -> tvm.IRModule:
+    renamed: dict[Any, Any] = {}
+
+    def rename(variable: Any) -> Any:
+        name = str(variable.name)
+        if _IDENTIFIER.fullmatch(name) and not _TAKEN.fullmatch(name):
+            return None
+        plain = re.sub(r"[^A-Za-z0-9]+", "_", name)
+        return renamed.setdefault(variable, tirx.Var(f"v_{plain}", variable.ty))
+
+    functions = {name: ir.rewrite(f, tirx.Var, rename) for name, f in device.functions.items()}
+    return tvm.IRModule(functions, attrs=device.attrs) if renamed else device
