@@ -9,6 +9,7 @@ CLUSTER = "tirk.cluster"  # how many neighbours along this loop share their load
 OVERLAP = "tirk.overlap"  # the launch may begin before the one before it has ended
 
 # On the loop over K tiles.
+STEP = "tirk.step"  # marks the function as one for our passes
 STAGES = "tirk.stages"
 IN_FLIGHT = "tirk.in_flight"
 SPECIALIZE = "tirk.specialize"

@@ -11,9 +11,7 @@ from .problem import Problem
 
 def choose(program: Problem | Any, arch: Arch) -> str:
     """The best family that the GPU has for a Problem, or for a user's own prim_func."""
-    if not arch.has_cp_async or not (
-        program is None or isinstance(program, Problem) or _suits_tensor_cores(program)
-    ):
+    if not arch.has_cp_async or not (isinstance(program, Problem) or _suits_tensor_cores(program)):
         return "simt"
     return "wgmma" if arch.has_wgmma else "mma"
 

@@ -34,8 +34,9 @@ def tensorize(mm: Matmul, form: str | Form) -> None:
     for operand, scope in zip(mm.operands(), tensor_intrins.scopes(chosen), strict=True):
         if scope == REGISTERS:
             load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
-            # A wgmma reads its registers late, so each substep needs registers of its own.
-            sch.compute_at(load, mm.step if chosen.warpgroup else substep, preserve_unit_loops=True)
+            sch.compute_at(load, substep, preserve_unit_loops=True)
+            if chosen.warpgroup:  # it reads its registers late, so each substep needs its own
+                sch.compute_at(load, mm.step, preserve_unit_loops=True)
             mm.note(sch.get_loops(load)[-2], annotations.COPY, annotations.LDMATRIX)
     mm.block = sch.blockize(i)
     sch.tensorize(mm.block, tensor_intrins.register(chosen, spelling))

@@ -44,6 +44,7 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     mm.tile_n, mm.worker_n, j = sch.split(mm.j, [None, parts[1], sizes[1] // parts[1]])
     mm.step, k = sch.split(mm.k, [None, sizes[2]])
     sch.reorder(*batch, mm.tile_m, mm.tile_n, mm.worker_m, mm.worker_n, mm.step, i, j, k)
+    mm.note(mm.step, annotations.STEP, 1)
     if batch:
         sch.bind(sch.fuse(*batch), "blockIdx.z")
     sch.bind(mm.tile_m, "blockIdx.y")
