@@ -160,7 +160,10 @@ def visit(s: Strand, block: Block, agents: Array) -> None:
     if not block.running:
         text = f"uses the shared memory of {block.name}, which has exited"
         raise s.fault(Kind.EARLY_EXIT, f"{text}; end the kernel with a cluster barrier")
-    block.visitors.update(dict.fromkeys(agents.tolist(), s.clocks.tick(s.site)))
+    time = s.clocks.tick(s.site)
+    block.visitors.update(dict.fromkeys(agents.tolist(), time))
+    if s.lanes.count == 1:
+        s.clocks.timeline.starters[time] = s.thread(s.lanes)
 
 
 def visit_as_threads(s: Strand, block: Block | None, threads: Array) -> None:

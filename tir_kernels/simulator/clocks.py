@@ -39,10 +39,10 @@ class Cast:
     def threads(self) -> int:
         return len(self.blocks) * self.block_threads
 
-    def name(self, agent: int) -> str:
+    def name(self, agent: int, starter: int | None = None) -> str:
         if agent >= self.threads:
             kind, thread = self.streams[agent - self.threads]
-            return f"the {kind} of {self.name(thread)}"
+            return f"the {kind.partition('@')[0]} of {self.name(thread if starter is None else starter)}"
         block, thread = divmod(agent, self.block_threads)
         return f"warp {thread // WARP} (thread {thread}) of {self.blocks[block]}"
 
@@ -56,6 +56,11 @@ class Timeline:
         self.sites: list[Site | None] = [None]
         self.clusters = np.zeros(1024, np.int32)
         self.casts: list[Cast] = []
+        # Where a stream isn't one thread's, the thread that started its work of each time.
+        self.starters: dict[int, int] = {}
+
+    def who(self, agent: int, time: int) -> str:
+        return self.casts[self.clusters[time]].name(agent, self.starters.get(time))
 
     def tick(self, site: Site | None, cluster: int) -> int:
         self.now += 1
@@ -100,7 +105,7 @@ class Clocks:
         return self.timeline.tick(site, self.serial)
 
     def streams(self, kind: str, threads: Array) -> Array:
-        """The agent for this kind of work by each of these threads."""
+        """The agent for this kind of work by each thread. Messages leave out any "@..." of it."""
         if kind not in self._streams:
             self._streams[kind] = np.zeros(self.cast.threads, np.int64)
         agents = self._streams[kind]

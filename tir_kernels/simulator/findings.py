@@ -54,7 +54,7 @@ class Site:
     @cached_property
     def text(self) -> str:
         lines = [line.strip() for line in str(self.node).splitlines() if line.strip()]
-        text = re.sub(r', source_code=".*', ")", lines[-1]).replace(', ""', "")
+        text = re.sub(r', (source_code|return_type)="([^"\\]|\\.)*"|, ""', "", lines[-1])
         text = re.sub(r'T\.cuda\.func_call\("(\w+)"(, )?', r"\1(", text)
         if len(text) > _LONGEST_STATEMENT:
             text = f"{text[: _LONGEST_STATEMENT // 2]} ... {text[-_LONGEST_STATEMENT // 2 :]}"

@@ -76,8 +76,9 @@ class Launch:
         x, y, z = (blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True))
         return x, y, z
 
-    def suspect(self, make: Callable[[], Finding]) -> None:
-        """Keep the first finding that a later one may explain better."""
+    def suspect(self, group: Warpgroup, make: Callable[[], Finding]) -> None:
+        """Keep the first finding that a later one may explain, and let the others catch up."""
+        group.held_back = True
         self.suspicion = self.suspicion or make()
 
     def start(self, land: Callable[[], None]) -> Flight:
@@ -150,6 +151,7 @@ class Warpgroup:
         # Barrier rounds at which lanes have arrived, and for which they have yet to wait.
         self.tickets: dict[str, list[tuple[Lanes, Round]]] = defaultdict(list)
         self.wgmma_fences = 0
+        self.held_back = False
         self.registers: int | None = None
         launch = block.cluster.launch
         variables = [*launch.arguments, *[None] * (launch.program.slots - len(launch.arguments))]

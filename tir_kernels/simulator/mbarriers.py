@@ -27,7 +27,7 @@ class Mbarrier:
         self.arrivals: Array | None = None
         self.outcome: Array | None = None
         self.ended_at = 0
-        self.copies = s.clocks.streams(f"TMA load, counted at {self.name},", block.threads[:1])
+        self.copies = s.clocks.streams(f"TMA load@{offset}", block.threads[:1])
         self.maker, self.made_at = s.clocks.streams(INITS, threads), s.clocks.tick(s.site)
         s.clocks.learn(threads, self.maker, self.made_at)
 
@@ -35,7 +35,7 @@ class Mbarrier:
         if not 0 < count <= self.pending:
             raise s.fault(
                 Kind.RACE,
-                f"arrives {count} times at the mbarrier at {self.name}, but {self.state}",
+                f"brings too many arrivals to the mbarrier at {self.name}: {self.state}",
             )
         self.arrivals = join(self.arrivals, vector)
         self.pending -= count

@@ -57,7 +57,11 @@ class _Scheduler:
     def run(self) -> None:
         launch = self.launch
         while self.groups:
-            strand = self._choose()
+            strand = self._choose(held_back=False)
+            if strand is None and launch.suspicion:
+                if self._land_one():
+                    continue
+                strand = self._choose(held_back=True)
             if strand:
                 self._turn(strand)
                 if launch.gpu.landing == "random" and self.random.random() < _LANDING_CHANCE:
@@ -73,10 +77,12 @@ class _Scheduler:
             blocks = Cluster(self.launch, number).blocks
             self.groups += [group for block in blocks for group in block.groups]
 
-    def _choose(self) -> Strand | None:
+    def _choose(self, held_back: bool) -> Strand | None:
         """In a random warpgroup, the strand furthest behind, so that it rejoins the others."""
         first = self.random.randrange(len(self.groups))
         for group in self.groups[first:] + self.groups[:first]:
+            if group.held_back != held_back:
+                continue
             ready = [s for s in group.strands if s.wait is None or s.wait.over()]
             if ready:
                 strand = min(ready, key=lambda s: s.next)
@@ -91,7 +97,7 @@ class _Scheduler:
         instructions, group = self.launch.program.instructions, s.group
         for _ in range(self.random.randint(1, _LONGEST_TURN)):
             instructions[s.next](s)
-            if s.wait or not s.lanes:
+            if s.wait or not s.lanes or group.held_back:
                 break
             if len(group.strands) > 1 and any(
                 other is not s and other.wait is None and other.next <= s.next

@@ -72,7 +72,9 @@ class Shadow:
     def _suspect_unwritten(self, access: Access, writes: Array) -> None:
         if not self.memory.initialised and not writes.all():
             # The write may just be late, and then this is a race: it is too soon to tell.
-            access.strand.launch.suspect(lambda: self._unwritten(access, writes == 0))
+            access.strand.launch.suspect(
+                access.strand.group, lambda: self._unwritten(access, writes == 0)
+            )
 
     def check_writes(self, access: Access) -> None:
         """The first half of `write`, for a caller with checks of its own to make in between."""
@@ -122,6 +124,8 @@ class Shadow:
 
     def _stamps(self, access: Access) -> Array:
         time = access.strand.clocks.tick(access.strand.site)
+        if access.flags & ASYNC_PROXY:
+            access.strand.clocks.timeline.starters[time] = int(access.threads[0])
         agents = access.threads if access.stream is None else access.stream
         return np.asarray(agents + (time << _TIME_SHIFT | access.flags))[:, None]
 
@@ -204,7 +208,7 @@ class Shadow:
     @staticmethod
     def _describe(strand: Strand, stamp: int, noun: str) -> str:
         timeline, time = strand.clocks.timeline, int(stamp) >> _TIME_SHIFT
-        who = timeline.casts[timeline.clusters[time]].name(int(stamp) & _AGENT)
+        who = timeline.who(int(stamp) & _AGENT, time)
         return f"{noun} by {who}\n  earlier: {timeline.sites[time]}"
 
 

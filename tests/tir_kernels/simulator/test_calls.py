@@ -59,14 +59,18 @@ def test_bad_arguments(rows, arrays, options, error, message):
 
 
 def test_the_estimate_grows_with_the_work(rows):
-    small, long, tall = (simulate(rows, call(*shape)) for shape in ((32, 100), (32, 400), (128, 100)))
+    small, long, tall = (
+        simulate(rows, call(*shape)) for shape in ((32, 100), (32, 400), (128, 100))
+    )
     assert tall == 4 * small and 3.5 * small < long < 4 * small
 
 
 def test_too_much_work_is_refused_before_it_starts(rows, monkeypatch):
     monkeypatch.delenv("TIRK_SIM_STEPS", raising=False)
     for attempt in (simulate, require_within_limit):
-        with pytest.raises(ValueError, match="limit is 100,000,000.*smaller shape.*TIRK_SIM_STEPS="):
+        with pytest.raises(
+            ValueError, match="limit is 100,000,000.*smaller shape.*TIRK_SIM_STEPS="
+        ):
             attempt(rows, call(40_000, 40_000))
 
 
@@ -109,7 +113,11 @@ SOURCE = "__device__ void twice(unsigned& x) { x *= 2; }"
         (lambda x, t: T.call_extern("void", "launch_rocket"), Kind.UNSUPPORTED, "launch_rocket"),
         (lambda x, t: T.cuda.func_call("twice", x, source_code=SOURCE), Kind.UNSUPPORTED, "twice"),
         (lambda x, t: T.cuda.trap_when_assert_failed(t < 20), Kind.TRAP, "thread 20"),
-        (lambda x, t: T.cuda.trap_when_assert_failed(9 // (t - 7) != 6), Kind.OPERAND, "7.*by zero"),
+        (
+            lambda x, t: T.cuda.trap_when_assert_failed(9 // (t - 7) != 6),
+            Kind.OPERAND,
+            "7.*by zero",
+        ),
         (lambda x, t: T.ptx.bar.sync(T.uint32(16), 32), Kind.OPERAND, "barrier 16"),
         (lambda x, t: T.ptx.wgmma.fence.sync.aligned(), Kind.DIVERGENCE, "only 32 threads"),
     ],

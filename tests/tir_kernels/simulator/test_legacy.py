@@ -16,7 +16,9 @@ def m8n8(dtype, k, operator=()):
     each = k // 4
 
     @T.prim_func(s_tir=True)
-    def kernel(A: T.Buffer((8, k), dtype), B: T.Buffer((8, k), dtype), C: T.Buffer((8, 8), "int32")):
+    def kernel(
+        A: T.Buffer((8, k), dtype), B: T.Buffer((8, k), dtype), C: T.Buffer((8, 8), "int32")
+    ):
         t = T.launch_thread("threadIdx.x", 32)
         a = T.decl_buffer((each,), dtype, scope="local")
         b = T.decl_buffer((each,), dtype, scope="local")
@@ -76,7 +78,9 @@ def test_ldmatrix(transposed):
         held = T.decl_buffer((4,), "float16", scope="local")
         for i in range(4):
             tile[4 * t + i] = A[t // 2, t % 2 * 4 + i]
-        T.ptx_legacy.ldmatrix(transposed, 2, ".b16", held.data, 0, tile.data, 8 * t, dtype="float16")
+        T.ptx_legacy.ldmatrix(
+            transposed, 2, ".b16", held.data, 0, tile.data, 8 * t, dtype="float16"
+        )
         for i in range(4):
             Out[i // 2 * 8 + t // 4, t % 4 * 2 + i % 2] = held[i]
 

@@ -30,7 +30,9 @@ def no_barrier():
     ("partner", "barrier"), [(0, no_barrier), (1, T.cuda.warp_sync), (32, T.cuda.cta_sync)]
 )
 def test_a_barrier_that_both_threads_pass_orders_them(partner, barrier):
-    assert results(swap(partner, barrier), zeros(64))[0].tolist() == [t ^ partner for t in range(64)]
+    assert results(swap(partner, barrier), zeros(64))[0].tolist() == [
+        t ^ partner for t in range(64)
+    ]
 
 
 @pytest.mark.parametrize(("partner", "barrier"), [(1, no_barrier), (32, T.cuda.warp_sync)])
