@@ -31,12 +31,14 @@ def tensorize(mm: Matmul, form: str | Form) -> None:
         for loop, size in zip(loops, markers.extents(chosen), strict=True)
     )
     sch.reorder(substep, mm.fragment_m, mm.fragment_n, i, j, k)
+    loaded_at = substep
+    if chosen.warpgroup and chosen.a_source == "reg":
+        # A wgmma reads its registers late, so each substep needs registers of its own.
+        loaded_at, substep = sch.split(substep, [1, None])
     for operand, scope in zip(mm.operands(), tensor_intrins.scopes(chosen), strict=True):
         if scope == REGISTERS:
             load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
-            sch.compute_at(load, substep, preserve_unit_loops=True)
-            if chosen.warpgroup:  # it reads its registers late, so each substep needs its own
-                sch.compute_at(load, mm.step, preserve_unit_loops=True)
+            sch.compute_at(load, loaded_at, preserve_unit_loops=True)
             mm.note(sch.get_loops(load)[-2], annotations.COPY, annotations.LDMATRIX)
     mm.block = sch.blockize(i)
     sch.tensorize(mm.block, tensor_intrins.register(chosen, spelling))
