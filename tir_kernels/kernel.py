@@ -22,6 +22,7 @@ from schedules.errors import ScheduleError
 from schedules.lowering import pipeline
 from schedules.lowering.lowered import Lowered
 from schedules.problem import Shape
+from schedules.transforms.versions import single_assignment
 
 from .problem import Problem
 from .runtime import backends, cache, nvrtc
@@ -108,7 +109,7 @@ class Kernel:
         if self._apply is None:
             return self.program
         try:
-            sch = tvm.s_tir.Schedule(self.program)
+            sch = tvm.s_tir.Schedule(single_assignment(self.program))
             if realigned:
                 schedules.realign(sch, realigned)
             self._apply(sch)
@@ -123,7 +124,8 @@ class Kernel:
             named = set(self._any_shape.signature.symbols) == {"M", "N", "K"}
             return ["M", "N", "K"] if named else None
         try:
-            extents = schedules.find_matmul(tvm.s_tir.Schedule(self.program)).extents
+            sch = tvm.s_tir.Schedule(single_assignment(self.program))
+            extents = schedules.find_matmul(sch).extents
         except ScheduleError:
             return None
         names = Names()
@@ -157,7 +159,7 @@ def build(
         arch = (problem and problem.arch) or backends.default_arch()
     arch = archs.parse(arch)
     if schedule is None and (problem or not pipeline.has_threads(source)):
-        schedule = choose.choose(problem, arch)
+        schedule = choose.choose(problem or single_assignment(source), arch)
     if isinstance(schedule, str):
         schedule = recipes.resolve(schedule)
     if schedule is not None and not callable(schedule):

@@ -172,10 +172,9 @@ def _require_as_flagged(kernel: Kernel, problem: Problem, given: dict[str, Any])
 def _check(
     kernel: Kernel, golden: Any, layout: str | None, sizes: dict[str, int], backend: str, seed: int
 ) -> dict[str, str]:
-    from ..golden.check import check, check_without_golden, matmul_like
-    from ..golden.loops import why_no_golden
+    from ..golden.check import check, check_without_golden, has_golden, matmul_like
 
-    if golden is not None or why_no_golden(kernel.program) is None:
+    if golden is not None or has_golden(kernel):
         return check(kernel, sizes, backend=backend, seed=seed, reference=golden).compared
     matmul = matmul_like(kernel, sizes, layout)
     if matmul is None:

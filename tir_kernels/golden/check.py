@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tvm import tirx
 
+from ..conformance.golden import is_probe, probe_cases
 from ..errors import WrongResult
 from ..kernel import Kernel
 from ..problem import Problem
@@ -17,7 +18,7 @@ from ..runtime.arrays import Array
 from ..runtime.executable import Executable
 from ..runtime.signature import Names, Sizes
 from ..shapes import ShapeLike
-from . import inputs, product, program
+from . import inputs, loops, product, program
 from .expected import Case, Interval, describe_failure
 from .guarded import run_guarded
 
@@ -56,12 +57,20 @@ def check(
         shape = reference.shape
     executable, sizes = kernel._at(shape, DEFAULT_SHAPE)
     backend = backend_for(executable, sizes, backend)
-    if reference is None:
-        reference = kernel.problem or kernel.program
-    cases = _cases(reference, executable, sizes, seed)
+    cases: Sequence[Case]
+    if reference is None and is_probe(kernel.program):
+        cases = probe_cases(kernel.program, backend)
+    else:
+        own = kernel.problem or kernel.program
+        cases = _cases(own if reference is None else reference, executable, sizes, seed)
     for case in cases:
         verify(executable, sizes, case, backend, runs)
     return Checked(backend, sizes, {case.data: case.how for case in cases})
+
+
+def has_golden(kernel: Kernel) -> bool:
+    """Whether `check` needs no reference."""
+    return is_probe(kernel.program) or loops.why_no_golden(kernel.program) is None
 
 
 def matmul_like(kernel: Kernel, sizes: Sizes, layout: str | None) -> Problem | None:

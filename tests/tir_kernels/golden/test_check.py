@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from tvm.script import tirx as T
 
 import tir_kernels as tirk
 from tests.tir_kernels import samples
@@ -78,6 +79,33 @@ def test_a_users_program_is_its_own_golden(epilogue, backend):
     kernel = tirk.build(samples.with_epilogue(epilogue))
     checked = tirk.check(kernel, "70x24x40", backend=backend)
     assert checked.sizes == {"rows": 70, "outputs": 24, "depth": 40}
+
+
+def test_an_epilogue_in_place(backend):
+    @T.prim_func(s_tir=True)
+    def relu(
+        A: T.Buffer((24, 32), "float16"),
+        B: T.Buffer((32, 16), "float16"),
+        C: T.Buffer((24, 16), "float32"),
+    ):
+        for i, j, k in T.grid(24, 16, 32):
+            with T.sblock("dot"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    C[vi, vj] = T.float32(0)
+                C[vi, vj] += T.Cast("float32", A[vi, vk]) * T.Cast("float32", B[vk, vj])
+        for i, j in T.grid(24, 16):
+            with T.sblock("relu"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                C[vi, vj] = T.max(C[vi, vj], T.float32(0))
+
+    assert "exactly" in tirk.check(tirk.build(relu), backend=backend).compared["small integers"]
+
+
+def test_a_probe_is_held_to_its_forms_reference(backend):
+    form = tirk.intrinsics.lookup("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
+    compared = tirk.check(tirk.build(form.probe()), backend=backend).compared
+    assert all("the form's reference" in how for how in compared.values())
 
 
 def test_sizes_can_be_named_and_must_fit(backend):
