@@ -1,12 +1,12 @@
-"""Ordinary loads, stores and atomics through an address, with every check that they need."""
+"""Addresses, and ordinary loads and stores through them, with every check that they need."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from .clocks import ORDINARY, PREVIOUS_KERNEL, VISITS, join
+from .clocks import ORDINARY, PREVIOUS_KERNEL, VISITS
 from .findings import Kind
 from .lanes import Array, Lanes, Value
 from .machine import Block, Strand
@@ -20,7 +20,7 @@ from .memory import (
     Region,
 )
 from .registers import Registers
-from .shadow import ATOMIC, Access
+from .shadow import Access
 
 WIDEST = 16
 MBARRIER_BYTES = 8
@@ -173,7 +173,7 @@ def visit_as_threads(s: Strand, block: Block | None, threads: Array) -> None:
         s.clocks.learn(threads, agents, s.clocks.timeline.now)
 
 
-def _access(s: Strand, lanes: Lanes, offsets: Value, size: int) -> Access:
+def by_lanes(s: Strand, lanes: Lanes, offsets: Value, size: int) -> Access:
     """A vector that is too wide for one instruction is moved in several."""
     starts, threads, piece = lanes.pick(offsets), s.threads(lanes), min(size & -size, WIDEST)
     if piece < size:
@@ -191,7 +191,7 @@ def load(
         if isinstance(memory, Registers):
             part = s.under(lanes, lambda s: memory.read(s, places, size))  # noqa: B023
         else:
-            access = _access(s, lanes, places, size)
+            access = by_lanes(s, lanes, places, size)
             check_place(memory, access, "reads", within)
             if not memory.read_only:
                 visit_as_threads(s, block, s.threads(lanes))
@@ -209,7 +209,7 @@ def store(
         if isinstance(memory, Registers):
             s.under(lanes, lambda s: memory.write(s, places, octets))  # noqa: B023
             continue
-        access = _access(s, lanes, places, octets.shape[1])
+        access = by_lanes(s, lanes, places, octets.shape[1])
         check_place(memory, access, "writes", within)
         if block:
             check_mbarriers(block, access, "writes")
@@ -224,87 +224,3 @@ def store(
 def converge_warps(s: Strand, lanes: Lanes) -> None:
     for warp in lanes.warps:
         s.clocks.converge(s.threads(warp), s.clocks.timeline.now)
-
-
-def atomic(
-    s: Strand,
-    pointer: Value,
-    dtype: np.dtype[np.generic],
-    update: Callable[..., Array] | None,
-    operands: list[Value],
-    releases: bool = False,
-) -> Value:
-    """The old values. Lanes take turns to store `update(old, *operands)`; None only loads."""
-    old = np.zeros(s.lanes.width, dtype)
-    for lanes, memory, places, block in targets(s, pointer, np.int64(0)):
-        if isinstance(memory, Registers):
-            raise s.fault(Kind.OPERAND, f"uses local {memory.region.name} in an atomic operation")
-        access = _access(s, lanes, places, dtype.itemsize)
-        access.flags = ATOMIC
-        check_place(memory, access, "updates" if update else "reads")
-        visit_as_threads(s, block, access.threads)
-        _acquire(memory, access)
-        if update is None:
-            memory.shadow.read(access)
-        else:
-            if update is not UPDATES["exch"]:
-                memory.shadow.require_written(access)
-            memory.shadow.write(access)
-            _publish(memory, access, releases)
-        turns = np.arange(lanes.count)
-        while len(turns):
-            firsts = np.unique(access.starts[turns], return_index=True)[1] if update else turns
-            now, turns = turns[firsts], np.delete(turns, firsts)
-            before = memory.gather(access.starts[now], access.size)
-            old[lanes.index[now]] = values = before.view(dtype)[:, 0]
-            if update:
-                after = update(values, *(lanes.pick(operand)[now] for operand in operands))
-                octets = after.astype(dtype)[:, None].view(np.uint8)
-                memory.scatter(access.starts[now], octets)
-                s.launch.progress += bool((octets != before).any())
-    return old
-
-
-UPDATES: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "min": np.fmin,
-    "max": np.fmax,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "exch": lambda old, new: new,
-    "cas": lambda old, wanted, new: np.where(old == wanted, new, old),
-    "inc": lambda old, last: np.where(old >= last, 0, old + 1),
-    "dec": lambda old, last: np.where((old == 0) | (old > last), last, old - 1),
-}
-
-
-def fence(s: Strand) -> None:
-    s.clocks.fence(s.threads())
-
-
-def _acquire(memory: Memory, access: Access) -> None:
-    clocks = access.strand.clocks
-    if not memory.published:
-        return
-    for offset in memory.published.keys() & set(access.starts.tolist()):
-        for serial, vector in memory.published[offset].items():
-            if serial == clocks.serial:
-                clocks.acquire(access.threads[access.starts == offset], vector)
-            else:
-                clocks.foreign[serial] = join(clocks.foreign.get(serial), vector)
-
-
-def _publish(memory: Memory, access: Access, releases: bool) -> None:
-    clocks = access.strand.clocks
-    if releases:
-        own = clocks.release(access.threads)
-    elif clocks.has_fenced:
-        own = clocks.release_relaxed(access.threads)
-    else:
-        return
-    for offset in set(access.starts.tolist()):
-        vectors = memory.published.setdefault(offset, {})
-        for serial, vector in (clocks.foreign | {clocks.serial: own}).items():
-            vectors[serial] = join(vectors.get(serial), vector)

@@ -98,7 +98,7 @@ class Arguments:
             array[...] = items[: array.size].reshape(array.shape)
 
 
-def _number(number: float, dtype: str) -> Value:
+def _number(number: Any, dtype: str) -> Value:
     kind = values.parse(dtype)
     if kind is None or kind.count > 1:
         raise TypeError(f"the simulator takes no parameter of type {dtype}")

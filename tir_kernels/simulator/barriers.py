@@ -183,6 +183,6 @@ def leave(s: Strand, lanes: Lanes) -> None:
         if known[agent] < time:
             raise finding(
                 Kind.EARLY_EXIT,
-                f"{block.name} exits while {s.clocks.timeline.who(agent, time)} may still use its shared"
-                f" memory; wait for it first\n  at: {s.clocks.timeline.sites[time]}",
+                f"{block.name} exits while {s.clocks.timeline.who(agent, time)} may still use"
+                f" its shared memory; wait for it first\n  at: {s.clocks.timeline.sites[time]}",
             )

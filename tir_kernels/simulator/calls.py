@@ -1,4 +1,4 @@
-"""Compiling calls: TVM's built-ins, its T.cuda helpers and its legacy PTX spellings."""
+"""Compiling calls: TVM's built-ins and its T.cuda helpers, and finding who compiles the rest."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import tvm
 
-from intrinsics import copies as copy_records
 from intrinsics import descriptors, dtypes, ptx, sync
 from intrinsics.archs import WARPGROUP
 
 from . import (
     accesses,
+    atomics,
     barriers,
     buffers,
     expressions,
+    legacy_calls,
     primitives,
     ptx_calls,
-    tensor_cores,
     values,
     warps,
 )
@@ -35,6 +35,7 @@ from .machine import Strand, coordinates
 
 Rule = Callable[..., Any]
 _EXTERNS = ("tirx.call_extern", "tirx.call_pure_extern")
+_DESCRIPTOR_FIELD = 1 << 14
 _EMPTY_ASM = re.compile(r'asm\s+volatile\s*\(\s*""\s*(:[^;]*)?\)\s*;\s*}')
 
 
@@ -75,7 +76,7 @@ def _only_pins(source: str) -> bool:
 
 
 def _extern(c: Context, node: Any, name: str, args: list[Any]) -> Evaluate:
-    if name.startswith("atomic") and name[6:].lower() in accesses.UPDATES:
+    if name.startswith("atomic") and name[6:].lower() in atomics.UPDATES:
         return _atomic(name[6:].lower(), c, node, *args)
     function = values.library_function(name, c.type_of(node).dtype)
     if function is None:
@@ -90,18 +91,11 @@ def _address_of(c: Context, node: Any, target: Any) -> Evaluate:
     return buffers.data_pointer(c, target) if key(target) in c.buffers else c.expression(target)
 
 
-def _element_pointer(c: Context, pointer: Any, offset: Any) -> Evaluate:
-    """C's pointer + offset."""
-    element = getattr(pointer.ty.element_type, "dtype", "")
-    size = c.type_named(str(element) or "uint8").size
-    return c.apply(lambda at, items: advanced(at, items.astype(np.int64) * size), pointer, offset)
-
-
 def _atomic(operation: str, c: Context, node: Any, pointer: Any, *operands: Any) -> Evaluate:
     c.polls = True
-    dtype, update = c.type_of(operands[0]).dtype, accesses.UPDATES[operation]
+    dtype, update = c.type_of(operands[0]).dtype, atomics.UPDATES[operation]
     return c.step(
-        lambda s, at, found: accesses.atomic(s, at, dtype, update, found), pointer, list(operands)
+        lambda s, at, found: atomics.atomic(s, at, dtype, update, found), pointer, list(operands)
     )
 
 
@@ -251,71 +245,13 @@ def _encode_descriptor(c: Context, *operands: Any) -> Node:
         bits = descriptors.start_bits(accesses.to_window(s, tile).astype(np.uint64))
         rest = np.zeros(s.lanes.width, np.uint64)
         for lanes, (leading, stride, mode) in s.lanes.partition(*fields):
-            offsets = (descriptors.start_bits(n * descriptors.UNIT) for n in (leading, stride))
+            leading, stride = (n % _DESCRIPTOR_FIELD * descriptors.UNIT for n in (leading, stride))
             rest[lanes.index] = descriptors.descriptor_bits(
-                *(n * descriptors.UNIT for n in offsets), descriptors.SWIZZLES[mode % 4]
+                leading, stride, descriptors.SWIZZLES[mode % 4]
             )
         accesses.store(s, to, np.int64(0), (rest | bits)[:, None].view(np.uint8))
 
     return c.do(encode, *operands)
-
-
-def _legacy_copy(
-    c: Context, to: Any, to_offset: Any, source: Any, offset: Any, size: Any, holds: Any = None
-) -> Node:
-    whole = u32(int(size))
-    valid = whole if holds is None else c.apply(lambda found: (found != 0) * whole, holds)
-    with c.reading():
-        origin = _element_pointer(c, source, offset)
-    operands = {"address": _element_pointer(c, to, to_offset), "source": origin, "valid": valid}
-    return primitives.statement(c, copy_records.CopyAsync(int(size)), operands)
-
-
-def _write_registers(s: Strand, pointer: Value, registers: list[Value]) -> None:
-    for i, register in enumerate(registers):
-        kind = values.Type(register.dtype)
-        accesses.store(s, pointer, np.int64(i * kind.size), kind.octets(register, s.lanes.width))
-
-
-def _read_registers(operand: ptx.Operand, s: Strand, pointer: Value) -> list[Value]:
-    kind = values.Type(np.dtype(operand.dtype))
-    offsets = np.arange(operand.count or 1) * kind.size
-    return [kind.value(accesses.load(s, pointer, offset, kind.size)) for offset in offsets]
-
-
-def _legacy_mma(c: Context, *args: Any) -> Node:
-    shape, a_major, b_major, *names = (str(arg.value) for arg in args[:6])
-    a, b, d = (dtypes.parse(name) for name in names)
-    bit_op = str(args[13].value) if len(args) > 13 else ""
-    form = ptx_calls.find_form(
-        c,
-        f"an mma of shape {shape}, {a_major} by {b_major}, on {', '.join(names)}",
-        shape=values.shape_in(shape),
-        family="mma",
-        **{"a": a, "b": b, "c": d, "d": d},
-        majors=f"{a_major}.{b_major}",
-        satfinite=bool(int(args[12])),
-        bit_op=bit_op or None,
-    )
-    instruction = form.instruction()
-    pointers = [_element_pointer(c, *args[at : at + 2]) for at in (6, 8, 10)]
-    operands = [
-        c.step(partial(_read_registers, operand), pointer)
-        for operand, pointer in zip(instruction.operands[1:], pointers, strict=True)
-    ]
-    c.together()
-    run = partial(tensor_cores.mma, instruction=instruction)
-    result = c.step(run, *operands, None, cost=primitives.tensor_core_steps(instruction))
-    return c.do(_write_registers, pointers[2], result)
-
-
-def _legacy_ldmatrix(c: Context, transposed: Any, count: Any, _type: Any, *places: Any) -> Node:
-    to, source = _element_pointer(c, *places[:2]), _element_pointer(c, *places[2:])
-    if int(transposed) and "8" in str(places[0].ty.element_type.dtype):
-        raise c.unsupported("a transposing ldmatrix of 8-bit elements")
-    c.together()
-    loaded = c.step(warps.load_matrices, source, int(count), bool(int(transposed)))
-    return c.do(_write_registers, to, loaded)
 
 
 def _mbarrier_wait(c: Context, barrier: Any, parity: Any) -> Node:
@@ -334,7 +270,7 @@ _STATEMENTS: dict[str, Callable[..., Node]] = {
         ["tirx.cuda.mbarrier_wait", "tirx.cuda.mbarrier_wait_acquire_cluster"], _mbarrier_wait
     ),
     **dict.fromkeys(
-        ["tirx.cuda.thread_fence", "extern __threadfence"], lambda c: c.do(accesses.fence)
+        ["tirx.cuda.thread_fence", "extern __threadfence"], lambda c: c.do(atomics.fence)
     ),
     "tirx.cuda.wgmma_encode_matrix_descriptor": _encode_descriptor,
     "tirx.cuda.trap_when_assert_failed": lambda c, condition: require(c, condition, trap),
@@ -342,9 +278,9 @@ _STATEMENTS: dict[str, Callable[..., Node]] = {
         ["tirx.cuda.nano_sleep", "tirx.cuda.wgmma_noop_barrier", "tirx.assume", "tirx.prefetch"],
         lambda c, *args: NOTHING,
     ),
-    "tirx.s_tir.cp_async_raw": _legacy_copy,
-    "tirx.ptx_legacy.mma": _legacy_mma,
-    "tirx.ptx_legacy.ldmatrix": _legacy_ldmatrix,
+    "tirx.s_tir.cp_async_raw": legacy_calls.copy_async,
+    "tirx.ptx_legacy.mma": legacy_calls.mma,
+    "tirx.ptx_legacy.ldmatrix": legacy_calls.ldmatrix,
     "tirx.thread_return": lambda c: Jump("return"),
     "tirx.break_loop": lambda c: Jump("break"),
     "tirx.continue_loop": lambda c: Jump("continue"),

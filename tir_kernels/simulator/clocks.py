@@ -42,7 +42,8 @@ class Cast:
     def name(self, agent: int, starter: int | None = None) -> str:
         if agent >= self.threads:
             kind, thread = self.streams[agent - self.threads]
-            return f"the {kind.partition('@')[0]} of {self.name(thread if starter is None else starter)}"
+            thread = thread if starter is None else starter
+            return f"the {kind.partition('@')[0]} of {self.name(thread)}"
         block, thread = divmod(agent, self.block_threads)
         return f"warp {thread // WARP} (thread {thread}) of {self.blocks[block]}"
 

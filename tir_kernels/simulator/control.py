@@ -74,9 +74,12 @@ class Formula:
         return self.evaluate(s)
 
     def guess(self, s: Strand) -> Value:
+        """None if it can't be told: the survey skips turns, so it may meet what is undefined."""
+        lanes = s.lanes
         try:
             return self(s) if self.plain else None
-        except Finding:
+        except (Finding, TypeError, AttributeError):
+            s.lanes = lanes
             return None
 
 
@@ -323,7 +326,7 @@ class For(Node):
             if first.ndim or end.ndim or step.ndim or step <= 0:
                 return general(s)
             _charge(s, cost * len(range(first, end, step)))
-            for variables[slot] in np.arange(first, end, step, first.dtype):
+            for variables[slot] in np.arange(first, end, step, dtype=first.dtype):
                 body(s)
             return None
 

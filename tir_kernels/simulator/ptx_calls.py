@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from tvm.backend.cuda.ptx.table import TABLE, mods, operand_layout
 
 from intrinsics import copies as copy_records
 from intrinsics import dtypes, sync
@@ -17,78 +15,26 @@ from intrinsics.form import Form
 from intrinsics.ptx import Primitive
 from intrinsics.table import forms
 
-from . import accesses, barriers, copies, mbarriers, primitives, values, warps
+from . import accesses, atomics, barriers, copies, mbarriers, primitives, values, warps
 from .context import MEMORY_STEPS, NOTHING, Context, Traits, u32
 from .control import Branch, Node, Sequence
 from .lanes import Array, Value
 from .machine import Strand
+from .ptx_operands import Call, parse
 
 PREFIX = "tirx.ptx."
 
 
-@dataclass
-class Call:
-    """`words` are the modifiers by slot, and `given` the operands by name: one node, or a list."""
-
-    c: Context
-    name: str
-    words: dict[str, str]
-    given: dict[str, Any]
-    text: str
-
-    def __getitem__(self, operand: str) -> Any:
-        return self.given[operand]
-
-    def listed(self, operand: str) -> list[Any]:
-        found = self.given[operand]
-        return found if isinstance(found, list) else [found]
-
-    def word(self, slot: str) -> str:
-        return self.words.get(slot, "")
-
-    def allow(self, **choices: tuple[str, ...]) -> None:
-        if any(self.word(slot) not in ("", *allowed) for slot, allowed in choices.items()):
-            raise self.c.unsupported(self.text)
-
-    def dtype(self, slot: str = "type") -> np.dtype[Any]:
-        word = self.word(slot)
-        if word[:1] in ("b", "u", "s") and word[1:] in ("8", "16", "32", "64"):
-            return np.dtype(f"{'int' if word[0] == 's' else 'uint'}{word[1:]}")
-        if word not in ("f16", "bf16", "f32", "f64"):
-            raise self.c.unsupported(self.text)
-        return dtypes.parse(word).numpy
-
-    def typed(self, node: Any, slot: str = "type") -> Any:
-        """An operand in the instruction's type, whatever type its register has."""
-        dtype = self.dtype(slot)
-        return self.c.apply(lambda value: values.as_register(value, dtype), node)
-
-    def primitive(self, record: Primitive, **operands: Any) -> Node:
-        return primitives.statement(self.c, record, operands)
-
-    def gives(self, value: Any, operand: str = "d") -> Node:
-        return self.c.assign([self.given.get(operand)], self.c.operand([value]))
-
-
 def statement(c: Context, name: str, args: list[Any]) -> Node:
-    """TVM passes the operands, a predicate if any, a word for each modifier, and then its flags."""
-    entry = TABLE[name]
-    cut = len(args) - len(entry.slots) - 1
-    *words, flags = [str(arg.value) for arg in args[cut:]]
-    modifiers, rest, given = mods(entry, words), iter(args[:cut]), {}
-    for slot, first, count in operand_layout(entry, modifiers):
-        sunk = [f"s{first + lane}" in flags.split(",") for lane in range(count)]
-        nodes = [None if dropped else next(rest) for dropped in sunk]
-        given[slot.name] = nodes[0] if slot.lanes == 1 else nodes
-    text = ".".join([entry.family, *filter(None, words)])
+    call = parse(c, name, args)
     rule = _RULES.get(name) or _RULES.get(name.partition("_")[0] + "_*")
     if rule is None:
-        raise c.unsupported(text)
-    call = Call(c, name, dict(modifiers), given, text)
-    if "pred" not in flags.split(","):
+        raise c.unsupported(call.text)
+    if call.predicate is None:
         return rule(call)
-    condition, c.traits = c.formula(c.apply(lambda value: value != 0, next(rest))), Traits()
-    return Branch(condition, 1, rule(call), NOTHING)
+    condition = c.formula(c.apply(lambda value: value != 0, call.predicate))
+    before, c.traits = c.preliminaries(), Traits()
+    return Sequence([*before, Branch(condition, 1, rule(call), NOTHING)])
 
 
 def find_form(c: Context, text: str, /, **fields: Any) -> Form:
@@ -218,7 +164,7 @@ def _load(call: Call) -> Node:
     pointer = c.apply(accesses.to_generic, c.source(call["addr"]))
     if _is_strong(call) and len(targets) == 1:
         c.polls = True
-        return call.gives(c.step(accesses.atomic, pointer, dtype, None, []))
+        return call.gives(c.step(atomics.atomic, pointer, dtype, None, []))
 
     def read(s: Strand, at: Value) -> Array:
         return accesses.load(s, at, np.int64(0), dtype.itemsize * len(targets)).view(dtype).T
@@ -241,14 +187,14 @@ def _store(call: Call) -> Node:
 
 
 def _atomic(call: Call, operation: str = "") -> Node:
-    c, update = call.c, accesses.UPDATES.get(operation or call.word("op"))
+    c, update = call.c, atomics.UPDATES.get(operation or call.word("op"))
     if update is None:
         raise c.unsupported(call.text)
     c.polls = True
     names = [name for name in call.given if name not in ("d", "addr", "cache_policy")]
     operands = [call.typed(call[name]) for name in names]
     run = partial(
-        accesses.atomic, update=update, releases=call.word("sem") in ("release", "acq_rel")
+        atomics.atomic, update=update, releases=call.word("sem") in ("release", "acq_rel")
     )
     return call.gives(
         c.step(
@@ -387,7 +333,7 @@ _RULES: dict[str, Callable[[Call], Node]] = {
         lambda call: sync.ClusterArrive(call.word("sem") == "relaxed")
     ),
     "barrier_cluster_wait": _simply(lambda call: sync.ClusterWait()),
-    "fence": lambda call: call.c.do(accesses.fence),
+    "fence": lambda call: call.c.do(atomics.fence),
     "fence_mbarrier_init": _simply(lambda call: sync.BarrierInitFence()),
     "fence_proxy": _proxy_fence,
     **_each(

@@ -1,8 +1,8 @@
 """Running all the turns of a register tile's loop nest at once.
 
 A plain multiply-add kernel spends its time in `for i: for j: sums[i, j] += a[i] * b[j]`. Giving
-each loop an axis of its own in front of the lanes makes that a few numpy operations, with one checked
-access for each of a and b. Whatever is irregular is left to the ordinary loop.
+each loop an axis of its own in front of the lanes makes that a few numpy operations, with one
+checked access for each of a and b. Whatever is irregular is left to the ordinary loop.
 """
 
 from __future__ import annotations
@@ -53,7 +53,8 @@ def _is_scalar(c: Context, node: Any) -> bool:
 
 def _nest(c: Context, loop: Any) -> tuple[list[Any], Any] | None:
     """Perfectly nested loops around one store, of which each turn has a register of its own."""
-    loops, store = [], loop
+    loops: list[Any] = []
+    store = loop
     while isinstance(store, tirx.For):
         if store.step is not None or not all(
             isinstance(bound, tirx.IntImm) for bound in (store.min, store.extent)

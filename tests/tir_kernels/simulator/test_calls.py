@@ -69,7 +69,7 @@ def test_too_much_work_is_refused_before_it_starts(rows, monkeypatch):
     monkeypatch.delenv("TIRK_SIM_STEPS", raising=False)
     for attempt in (simulate, require_within_limit):
         with pytest.raises(
-            ValueError, match="limit is 100,000,000.*smaller shape.*TIRK_SIM_STEPS="
+            ValueError, match=r"limit is 100,000,000.*smaller shape.*TIRK_SIM_STEPS="
         ):
             attempt(rows, call(40_000, 40_000))
 

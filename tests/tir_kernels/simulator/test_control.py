@@ -1,6 +1,7 @@
 """Divergence, and threads of one warpgroup that wait for each other."""
 
 import numpy as np
+import pytest
 from tvm.script import tirx as T
 
 from tests.tir_kernels.simulator.running import assert_finds, counting, lower, results, zeros
@@ -170,3 +171,47 @@ def test_grids_and_blocks_of_three_axes():
     source = np.arange(56) | 7
     own = (z * 100 + y * 10 + x)[:, source] + 1000 * (bz + by + bx)[:, :56]
     np.testing.assert_array_equal(out.reshape(12, 60)[:, :56], own)
+
+
+def register_tile(index, first):
+    """A loop nest of the kind that the simulator runs all at once."""
+
+    @T.prim_func
+    def kernel(A: T.Buffer((40, 4), "int32"), Out: T.Buffer((40, 16), "int32")):
+        T.device_entry()
+        T.cta_id([1])
+        t = T.thread_id([40])
+        held = T.alloc_local((4,), "int32")
+        sums = T.alloc_local((16,), "int32")
+        for i in range(4):
+            held[i] = A[t, i]
+        for i in range(first, 16):
+            sums[i] = i
+        if t % 3 > 0:
+            for i, j in T.grid(4, 4):
+                sums[index(i, j, t)] += held[i] * A[t, j] + j
+        for i in range(16):
+            Out[t, i] = sums[i]
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    "index",
+    [lambda i, j, t: 4 * j + i, lambda i, j, t: i + j, lambda i, j, t: (4 * i + j) ^ t % 16],
+    ids=["distinct", "colliding", "by lane"],
+)
+def test_a_loop_nest_gives_what_its_turns_would(index):
+    a, expected = counting((40, 4)), np.tile(np.arange(16), (40, 1))
+    for t, i, j in np.ndindex(40, 4, 4):
+        expected[t, index(i, j, t)] += (a[t, i] * a[t, j] + j) * (t % 3 > 0)
+    np.testing.assert_array_equal(results(register_tile(index, 0), a, zeros((40, 16)))[1], expected)
+
+
+@pytest.mark.parametrize(
+    ("pitch", "first", "kind", "pattern"),
+    [(5, 0, Kind.BOUNDS, r"sums\[16\]"), (4, 1, Kind.UNWRITTEN, r"thread 1\).*sums\[0\]")],
+)
+def test_a_loop_nest_finds_what_its_turns_would(pitch, first, kind, pattern):
+    lowered = lower(register_tile(lambda i, j, t: pitch * i + j, first))
+    assert_finds(lowered, [counting((40, 4)), zeros((40, 16))], kind, pattern)

@@ -104,7 +104,7 @@ def row_sums_of_squares(A: T.Buffer((4, 512), "float32"), Out: T.Buffer((4,), "f
             Out[vi] += Squares[vi, vj]
 
 
-def test_a_stock_async_pipeline_then_a_cross_thread_reduction():
+def test_a_stock_pipeline_then_a_cross_thread_reduction():
     sch = tvm.s_tir.Schedule(row_sums_of_squares)
     square, total = sch.get_sblock("square"), sch.get_sblock("sum")
     row, column = sch.get_loops(square)
@@ -121,6 +121,18 @@ def test_a_stock_async_pipeline_then_a_cross_thread_reduction():
     sch.bind(row, "blockIdx.x")
     sch.bind(sch.split(column, [None, 64])[1], "threadIdx.x")
     a = RANDOM.integers(-9, 10, (4, 512)).astype("float32")
-    with tvm.transform.PassContext(config={"tirx.use_async_copy": True}):
-        _, out = results(sch.mod["main"], a, zeros(4, "float32"))
-    np.testing.assert_array_equal(out, (a * a).sum(1))
+    np.testing.assert_array_equal(results(sch.mod["main"], a, zeros(4, "f4"))[1], (a * a).sum(1))
+
+
+def test_cp_async_by_element_offsets():
+    @T.prim_func(s_tir=True)
+    def kernel(A: T.Buffer((256,), "float16"), Out: T.Buffer((256,), "float16")):
+        t = T.launch_thread("threadIdx.x", 32)
+        tile = T.decl_buffer((256,), "float16", scope="shared")
+        T.s_tir.cp_async_raw.legacy(tile.data, 8 * t, A.data, 248 - 8 * t, 16, dtype="float16")
+        T.ptx.cp.async_.wait_all()
+        for i in range(8):
+            Out[8 * t + i] = tile[8 * t + i]
+
+    a = counting(256, "float16")
+    np.testing.assert_array_equal(results(kernel, a, 0 * a)[1], a.reshape(32, 8)[::-1].ravel())

@@ -189,3 +189,36 @@ def test_a_block_reads_its_neighbours_shared_memory():
 
 def test_the_neighbour_has_to_stay():
     assert_finds(lower(neighbours(no_barrier)), [zeros((4, 32))], Kind.EARLY_EXIT, "ld.*cluster")
+
+
+def reused_barrier(retire):
+    @T.prim_func
+    def kernel(Out: T.Buffer((1,), "uint64")):
+        T.device_entry()
+        T.cta_id([1])
+        T.thread_id([1])
+        place = T.alloc_shared((1,), "uint64")
+        T.ptx.mbarrier.init.shared.b64(place.ptr_to([0]), T.uint32(1))
+        retire(place.ptr_to([0]))
+        place[0] = T.uint64(9)
+        Out[0] = place[0]
+
+    return kernel
+
+
+def test_an_mbarriers_bytes_are_free_once_it_is_invalidated():
+    assert results(reused_barrier(T.ptx.mbarrier.inval.shared.b64), zeros(1, "uint64"))[0] == 9
+    lowered = lower(reused_barrier(lambda pointer: no_barrier()))
+    assert_finds(lowered, [zeros(1, "uint64")], Kind.BARRIER_OVERWRITTEN, r"place\[0\]")
+
+
+def test_workspace_holds_nothing_until_a_launch_writes_it():
+    @T.prim_func(s_tir=True)
+    def kernel(Out: T.Buffer((32,), "int32")):
+        Between = T.decl_buffer((32,), "int32")
+        for t in T.thread_binding(31, "threadIdx.x"):
+            Between[t] = t
+        for t in T.thread_binding(32, "threadIdx.x"):
+            Out[t] = Between[31 - t]
+
+    assert_finds(lower(kernel), [zeros(32)], Kind.UNWRITTEN, r"thread 0\).*global Between\[31\]")

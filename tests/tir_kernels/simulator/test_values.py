@@ -169,3 +169,24 @@ def test_ptx_moves_conversions_and_arithmetic():
     _, out = results(kernel, a, zeros((32, 2), "uint32"))
     np.testing.assert_array_equal(out.view(np.float16)[:, :2], np.column_stack([a[:, 1], high]))
     np.testing.assert_array_equal(out[:, 1], np.floor(high))
+
+
+def test_pointers_and_special_registers():
+    @T.prim_func
+    def kernel(
+        A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32"), Out: T.Buffer((2, 40), "int32")
+    ):
+        T.device_entry()
+        b = T.cta_id([2])
+        t = T.thread_id([40])
+        row = T.decl_buffer((40,), "int32", data=Out.ptr_to([b, 0]))
+        in_a: T.uint64 = T.reinterpret("uint64", A.ptr_to([t % 8]))
+        in_b: T.uint64 = T.reinterpret("uint64", B.ptr_to([t % 8]))
+        either = T.meta_var(T.reinterpret("handle", T.if_then_else(t < 20, in_a, in_b)))
+        row[t] = T.cuda.ldg(either, "int32") + 100 * T.cuda.mov_sreg(32, "laneid")
+        T.call_extern("int32", "atomicMax", row.ptr_to([t]), 1000 * T.cuda.mov_sreg(32, "ctaid.x"))
+
+    *_, out = results(kernel, counting(8), -counting(8), zeros((2, 40)))
+    t = np.arange(40)
+    first = np.where(t < 20, 1, -1) * (t % 8) + 100 * (t % 32)
+    np.testing.assert_array_equal(out, np.maximum(first, [[0], [1000]]))
