@@ -82,8 +82,14 @@ class _Product:
             value = self._rounded(a @ b)
             return Interval(value, value)
         terms = a.shape[1]
-        value = a.astype(np.float64) @ b.astype(np.float64)
-        error = (np.abs(a) @ np.abs(b)).astype(np.float64) * sum_error(terms, "float32")
+        value, error = np.zeros((2, a.shape[0], b.shape[1]))
+        # A thin sample takes K in bands, or widening the other operand would be most of the work.
+        band = max(256, 2 * min(value.shape))
+        for k in range(0, terms, band):
+            left, right = a[:, k : k + band], b[k : k + band]
+            value += left.astype(np.float64) @ right.astype(np.float64)
+            error += np.abs(left) @ np.abs(right)
+        error *= sum_error(terms, "float32")
         error += terms * float(np.finfo(np.float32).smallest_subnormal)
         # Rounding keeps order, so the rounded ends bound the rounded result.
         low, high = self._rounded(value - error), self._rounded(value + error)
