@@ -52,7 +52,7 @@ class PackPair(Sm80Primitive):
 
 @dataclass(frozen=True)
 class _Matrices(Primitive):
-    """`count` 8 x 8 matrices of 16-bit items; lane 8 * i + r gives the address of row r of the ith."""
+    """`count` 8 x 8 matrices of 16-bit items; lane 8 * i + r points at row r of the ith."""
 
     count: int
     transposed: bool = False
@@ -214,7 +214,7 @@ class TmaStoreCommit(Sm90Primitive):
 
 @dataclass(frozen=True)
 class TmaStoreWait(Sm90Primitive):
-    """Wait until at most `pending` groups of stores are unfinished, or with `read`, still reading."""
+    """Wait until at most `pending` groups of stores are unfinished, or if `read`, reading."""
 
     pending: int
     read: bool = False

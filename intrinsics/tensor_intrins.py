@@ -1,4 +1,4 @@
-"""A TVM tensor intrinsic for each dense form: its plain loops, and the marker that replaces them."""
+"""A TVM tensor intrinsic for each dense form: plain loops, and the marker that replaces them."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def scopes(form: Form) -> tuple[str, str]:
 
 
 @cache
-def register(form: Form, spelling: Spelling = Spelling()) -> str:  # noqa: B008
+def register(form: Form, spelling: Spelling = Spelling()) -> str:
     """Register the intrinsic, and give its name."""
     if form.sparse:
         raise ValueError(

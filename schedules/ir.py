@@ -192,6 +192,15 @@ def relocate(root: Any, buffer: Buffer, place: Callable[..., Expr]) -> Any:
     return tvm_ffi.structural_map(root, [(Load, load), (tirx.BufferStore, store)])
 
 
+def redirect(root: Any, old: Buffer, new: Buffer, *leading: Expr) -> Any:
+    """Send each access to the same element of another buffer, after any leading indices."""
+    return relocate(root, old, lambda at: new[(*leading, *at)])
+
+
+def stores(root: Any, buffer: Buffer) -> list[Stmt]:
+    return find(root, tirx.BufferStore, lambda store: store.buffer.same_as(buffer))
+
+
 def reallocate(root: Any, buffer: Buffer, *new: Stmt) -> Any:
     """Put other statements, or none, in place of a buffer's allocation."""
     return rewrite(

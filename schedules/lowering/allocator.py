@@ -59,7 +59,7 @@ def allocate_shared(launch: Stmt, arch: Arch) -> Stmt:
             view = ir.declare(
                 old.name, old.shape, old.dtype, SHARED, elem_offset=offset // ir.itemsize(old)
             )
-            launch = ir.relocate(launch, old, lambda at, view=view: view[tuple(at)])
+            launch = ir.redirect(launch, old, view)
             views.append(tirx.DeclBuffer(view, data=pool.data))
     threads = launches.thread_loop(launch)
     start = [
@@ -68,7 +68,10 @@ def allocate_shared(launch: Stmt, arch: Arch) -> Stmt:
         *views,
         tirx.Bind(base, address(pool[0])),
     ]
-    regions = [[buffer.name, offset, _size(buffer)] for buffer, offset in offsets.items()]
+    regions = [
+        [buffer.name, offset, _size(buffer), str(buffer.dtype)]
+        for buffer, offset in offsets.items()
+    ]
     return ir.swap(
         launch, threads, ir.with_body(threads, start, threads.body, notes={SHARED_MAP: regions})
     )
@@ -86,6 +89,7 @@ def _check_fit(buffers: list[Buffer], total: int, arch: Arch, blocks_per_sm: int
     parts = ", ".join(f"{buffer.name} {_size(buffer):,}" for buffer in buffers)
     sharing = f" when {blocks_per_sm} share an SM" * (blocks_per_sm > 1)
     raise ScheduleError(
-        f"the stages take {staged:,} bytes of shared memory and the block {total:,} in all ({parts}),"
-        f" where {allowed:,} are allowed on {arch}{sharing}; use fewer stages or a smaller tile"
+        f"the stages take {staged:,} bytes of shared memory and the block {total:,} in all"
+        f" ({parts}), where {allowed:,} are allowed on {arch}{sharing}; use fewer stages or a"
+        " smaller tile"
     )

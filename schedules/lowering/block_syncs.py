@@ -7,7 +7,7 @@ from tvm import tirx
 from intrinsics.copies import CopyAsyncCommit, CopyAsyncWait
 from intrinsics.sync import BlockSync, ProxyFence
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Stmt
 from . import launches
 from .fragments import multiplies
@@ -17,7 +17,7 @@ from .ring import Ring, lookahead
 
 def guard_with_block_syncs(ring: Ring) -> Stmt:
     """One barrier a step both shows the new slot and frees the oldest."""
-    asynchronous = ring.engine == annotations.CP_ASYNC
+    asynchronous = ring.engine == marks.CP_ASYNC
     slot = tirx.truncmod(ring.loop.loop_var, ring.stages)
     ahead = lookahead(ring.loop)
     # Copies past the end of K write only zeros, which is cheaper than a branch round them.

@@ -9,7 +9,7 @@ from tvm import tirx
 
 from intrinsics.descriptors import LINES
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Expr, Stmt
 from . import launches
@@ -27,7 +27,7 @@ class Cluster:
 
     @classmethod
     def read(cls, launch: Stmt) -> Cluster:
-        sizes = launches.thread_loop(launch).annotations.get(annotations.CLUSTER)
+        sizes = launches.thread_loop(launch).annotations.get(marks.CLUSTER)
         if sizes is None:
             return cls()
         axes = [bound.node for bound in launches.sections(launch, "thread_extent")]
@@ -72,10 +72,10 @@ def form_clusters(launch: Stmt) -> Stmt:
     cluster = Cluster(tuple(map(_size, axes)), ir.index("rank"))
 
     def share(copy: Stmt) -> Stmt | None:
-        engine = copy.annotations[annotations.COPY]
-        if engine == annotations.LDMATRIX:
+        engine = copy.annotations[marks.COPY]
+        if engine == marks.LDMATRIX:
             return None
-        if engine != annotations.TMA:
+        if engine != marks.TMA:
             raise ScheduleError(f'only TMA can multicast; stage with copy="tma", not {engine!r}')
         common = [n for n, loop in enumerate(axes) if not ir.uses(copy, loop.loop_var)]
         return _share(copy, cluster, common[-1]) if common else None
@@ -96,21 +96,21 @@ def form_clusters(launch: Stmt) -> Stmt:
         extent = ir.simplify(tirx.ceildiv(loop.extent, _size(loop)))
         return ir.loop(loop.loop_var, extent, body, notes=loop.annotations)
 
-    launch = ir.rewrite_noted(launch, annotations.COPY, share)
+    launch = ir.rewrite_noted(launch, marks.COPY, share)
     launch = ir.rewrite_noted(ir.rewrite(launch, tirx.BufferStore, guard), GRID, widen)
-    launch = launches.note_threads(launch, annotations.CLUSTER, list(cluster.sizes))
+    launch = launches.note_threads(launch, marks.CLUSTER, list(cluster.sizes))
     return ir.loop(cluster.rank, prod(cluster.sizes), launch, notes={launches.RANK: 1})
 
 
 def _size(loop: Stmt) -> int:
     """A lone tile has no neighbours to share with."""
-    return 1 if ir.static(loop.extent) == 1 else int(loop.annotations.get(annotations.CLUSTER, 1))
+    return 1 if ir.static(loop.extent) == 1 else int(loop.annotations.get(marks.CLUSTER, 1))
 
 
 def _share(loop: Stmt, cluster: Cluster, axis: int) -> Stmt:
     """Narrow a copy to this block's part: whole panels if they divide, else whole atoms of rows."""
     copy, parts = TileCopy.read(loop), cluster.sizes[axis]
-    layout = TileLayout.fitted(copy.target.source, int(loop.annotations[annotations.SWIZZLE]))
+    layout = TileLayout.fitted(copy.target.source, int(loop.annotations[marks.SWIZZLE]))
     rows, columns = ir.nest(loop)[0]
     by_columns = copy.columns % (parts * layout.panel_columns) == 0
     if not by_columns and copy.rows % (parts * LINES):

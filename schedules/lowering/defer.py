@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Expr, Stmt
 from . import budget, launches
@@ -18,12 +18,12 @@ from .tma_store import PIECES
 
 @per_launch
 def defer_stores(launch: Stmt) -> Stmt:
-    deferred = [loop for loop in ir.noted(launch, PIECES) if loop.annotations[annotations.DEFER]]
+    deferred = [loop for loop in ir.noted(launch, PIECES) if loop.annotations[marks.DEFER]]
     if not deferred:
         return launch
-    if not ir.noted(launch, annotations.PERSIST):
+    if not ir.noted(launch, marks.PERSIST):
         raise ScheduleError("a store can be deferred only to a next tile; call persist too")
-    (pieces,), (tiles,) = deferred, ir.noted(launch, annotations.PERSIST)
+    (pieces,), (tiles,) = deferred, ir.noted(launch, marks.PERSIST)
     (results,) = ir.find(tiles, tirx.AllocBuffer, lambda node: budget.TRANSIENT in node.annotations)
     place = [bind.var for bind in ir.find(tiles, tirx.Bind) if ir.uses(pieces, bind.var)]
     saved = {var: launches.variable(f"stored_{var.name}") for var in place}
@@ -39,9 +39,7 @@ def defer_stores(launch: Stmt) -> Stmt:
     one = ir.when(sent < count, send(tirx.EQ), ir.assign(sent, sent + 1))
     keep = [ir.assign(sent, 0), *(ir.assign(copy, var) for var, copy in saved.items())]
     body = ir.swap(ir.swap(tiles.body, pieces, ir.seq(keep)), results, send(tirx.GE))
-    body = ir.rewrite_noted(
-        body, annotations.STAGES, lambda step: ir.with_body(step, step.body, one)
-    )
+    body = ir.rewrite_noted(body, marks.STAGES, lambda step: ir.with_body(step, step.body, one))
     launch = ir.swap(launch, tiles, ir.seq(ir.with_body(tiles, body), send(tirx.GE)))
     return launches.with_prologue(
         launch,

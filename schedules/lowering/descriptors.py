@@ -20,8 +20,9 @@ def descriptor(origin: Expr, layout: TileLayout, k_major: bool, extent: int) -> 
     tile, name = origin.source, origin.source.name
     if not layout.swizzle:
         raise ScheduleError(
-            f"wgmma reads swizzled tiles, and {name}, with rows of {layout.columns * layout.itemsize}"
-            " bytes, is not one; stage with a swizzle, and give its rows a multiple of 32 bytes"
+            f"wgmma reads swizzled tiles, and {name}, with rows of"
+            f" {layout.columns * layout.itemsize} bytes, is not one; stage with a swizzle, and give"
+            " its rows a multiple of 32 bytes"
         )
     if not k_major and layout.itemsize != 2:
         raise ScheduleError(f"wgmma takes {tile.dtype} only with K contiguous, which {name} isn't")

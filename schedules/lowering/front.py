@@ -5,9 +5,9 @@ from __future__ import annotations
 import tvm
 from tvm import s_tir, tirx
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
-from ..ir import Stmt
+from ..ir import Buffer, Stmt
 from .launches import GRID, LAUNCH, WORKER, section
 
 
@@ -17,7 +17,7 @@ def stock(*passes: tvm.transform.Pass, func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def size_buffers(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """TVM's passes, up to where each buffer is allocated in its loop and as large as its use."""
-    unaligned = func.body.block.annotations.get(annotations.UNALIGNED, [])
+    unaligned = func.body.block.annotations.get(marks.UNALIGNED, [])
     return stock(
         s_tir.transform.CanonicalizeLoop(),
         s_tir.transform.LowerInitBlock(),
@@ -25,7 +25,7 @@ def size_buffers(func: tirx.PrimFunc) -> tirx.PrimFunc:
         s_tir.transform.ConvertBlocksToOpaque(),
         s_tir.transform.CompactBufferAllocation(),
         s_tir.transform.LowerMatchBuffer(),
-        func=func.with_attr(annotations.UNALIGNED, unaligned),
+        func=func.with_attr(marks.UNALIGNED, unaligned),
     )
 
 
@@ -68,23 +68,22 @@ def tidy_tiles(func: tirx.PrimFunc) -> tirx.PrimFunc:
     # TVM sized the tiles knowing that a loop of one turn stays at 0, so their indices must too.
     body = ir.rewrite(func.body, tirx.For, _without_unit_index)
     for allocation in ir.find(body, tirx.AllocBuffer, lambda node: node.buffer.scope() != "global"):
-        old = allocation.buffer
-        shape = [ir.static(ir.simplify(extent)) for extent in old.shape]
-        if None in shape:
-            raise ScheduleError(
-                f"{old.name} has the shape {list(old.shape)}, which is not fixed; compute it at a"
-                " loop inside the tile"
-            )
-        dropped = next((n for n, extent in enumerate(shape[:-2]) if extent != 1), len(shape[:-2]))
-        name = old.name.replace("_pad", "").replace("shared.dyn_local", "fragment")
-        new = ir.declare(
-            name.replace("shared.dyn", "tile"), shape[dropped:], old.dtype, old.scope()
-        )
-        body = ir.relocate(
-            body, old, lambda at, new=new, n=dropped: new[tuple(map(ir.simplify, at[n:]))]
-        )
-        body = ir.reallocate(body, old, tirx.AllocBuffer(new))
+        body = _tidy(body, allocation.buffer)
     return func.with_body(body)
+
+
+def _tidy(body: Stmt, old: Buffer) -> Stmt:
+    shape = [ir.static(ir.simplify(extent)) for extent in old.shape]
+    if None in shape:
+        raise ScheduleError(
+            f"{old.name} has the shape {list(old.shape)}, which is not fixed; compute it at a loop"
+            " inside the tile"
+        )
+    dropped = next((n for n, extent in enumerate(shape[:-2]) if extent != 1), len(shape[:-2]))
+    name = old.name.replace("_pad", "").replace("shared.dyn_local", "fragment")
+    new = ir.declare(name.replace("shared.dyn", "tile"), shape[dropped:], old.dtype, old.scope())
+    body = ir.relocate(body, old, lambda at: new[tuple(map(ir.simplify, at[dropped:]))])
+    return ir.reallocate(body, old, tirx.AllocBuffer(new))
 
 
 def _without_unit_index(loop: Stmt) -> Stmt | None:

@@ -6,14 +6,14 @@ from math import prod
 
 from tvm import tirx
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Expr, Stmt
 from . import launches
 from .launches import GRID, RANK, per_launch
 from .lowered import SM_COUNT
 from .workspace import with_parameters
 
-_KEPT = (annotations.PERSIST, annotations.OVERLAP)
+_KEPT = (marks.PERSIST, marks.OVERLAP)
 
 
 @per_launch
@@ -28,10 +28,10 @@ def order_tiles(launch: Stmt) -> Stmt:
         binds += [tirx.Bind(size, loop.extent)] * (fixed is None)
     tile = ir.index("tile")
     digits = [_digit(tile, sizes, n) for n in range(len(loops))]
-    banded = [n for n in (-2, -1) if len(loops) > 1 and annotations.RASTER in loops[n].annotations]
+    banded = [n for n in (-2, -1) if len(loops) > 1 and marks.RASTER in loops[n].annotations]
     if banded:
         down, across = banded[0], -3 - banded[0]
-        height = int(loops[down].annotations[annotations.RASTER])
+        height = int(loops[down].annotations[marks.RASTER])
         within = tirx.truncmod(tile, sizes[-2] * sizes[-1]) if len(loops) > 2 else tile
         steps, digits[down], digits[across] = _bands(within, sizes[down], sizes[across], height)
         binds += steps
@@ -65,23 +65,21 @@ def _bands(tile: Expr, rows: Expr, columns: Expr, height: int) -> tuple[list[Stm
 
 def persist_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Launch what fits on the GPU, and let each block stride through the tiles."""
-    if not ir.noted(func.body, annotations.PERSIST):
+    if not ir.noted(func.body, marks.PERSIST):
         return func
     sm_count = ir.index("sm_count")
 
     def persist(launch: Stmt) -> Stmt:
         (tiles,) = ir.noted(launch, GRID)
-        if annotations.PERSIST not in tiles.annotations:
+        if marks.PERSIST not in tiles.annotations:
             return launch
-        per_sm = int(tiles.annotations[annotations.PERSIST])
+        per_sm = int(tiles.annotations[marks.PERSIST])
         resident = tirx.max(tirx.truncdiv(sm_count * per_sm, _cluster_size(launch)), 1)
         block, turn = ir.index("block"), ir.index("turn")
         turns = tirx.truncdiv(tiles.extent - block + resident - 1, resident)
         body = ir.seq(tirx.Bind(tiles.loop_var, turn * resident + block), tiles.body)
-        walk = ir.loop(turn, turns, body, notes={annotations.PERSIST: per_sm})
-        notes = {
-            key: value for key, value in tiles.annotations.items() if key != annotations.PERSIST
-        }
+        walk = ir.loop(turn, turns, body, notes={marks.PERSIST: per_sm})
+        notes = {key: value for key, value in tiles.annotations.items() if key != marks.PERSIST}
         blocks = ir.loop(block, tirx.min(tiles.extent, resident), walk, notes=notes)
         return launches.note_threads(ir.swap(launch, tiles, blocks), launches.BLOCKS_PER_SM, per_sm)
 
@@ -97,8 +95,8 @@ def bind_blocks(launch: Stmt) -> Stmt:
     size, index = _cluster_size(launch), ir.index("block_index")
     body = ir.substitute(blocks.body, {blocks.loop_var: tirx.truncdiv(index, size)})
     launch = ir.swap(launch, blocks, body)
-    if annotations.OVERLAP in blocks.annotations:
-        launch = launches.note_threads(launch, annotations.OVERLAP, 1)
+    if marks.OVERLAP in blocks.annotations:
+        launch = launches.note_threads(launch, marks.OVERLAP, 1)
     launch = ir.rewrite_noted(
         launch,
         RANK,

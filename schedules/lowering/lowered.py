@@ -15,7 +15,7 @@ from intrinsics.archs import Arch
 WORKSPACE = "tirk.workspace"
 SM_COUNT = "tirk.sm_count"
 ALIGNED = "tirk.aligned"
-# Attribute of a kernel: [name, offset, bytes] for each buffer in its dynamic shared memory.
+# Attribute of a kernel: [name, offset, bytes, type] for each buffer in its dynamic shared memory.
 SHARED_MAP = "tirk.shared_map"
 
 ALIGNMENT = 16
@@ -26,6 +26,7 @@ class SharedRegion:
     name: str
     offset: int
     size: int
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,16 @@ class Lowered:
 
     @property
     def aligned(self) -> list[int]:
-        """Which parameters must start, and have each row start, at a multiple of ALIGNMENT bytes."""
+        """The parameters whose rows must each start at a multiple of ALIGNMENT bytes."""
         return [int(index) for index in self.host.attrs.get(ALIGNED, [])]
 
 
 def shared_map(kernel: tirx.PrimFunc) -> list[SharedRegion]:
     """Where our allocator put each buffer; empty for a hand-written kernel."""
     regions = kernel.attrs.get(SHARED_MAP, [])
-    return [SharedRegion(str(name), int(offset), int(size)) for name, offset, size in regions]
+    return [
+        SharedRegion(str(name), int(at), int(size), str(dtype)) for name, at, size, dtype in regions
+    ]
 
 
 def target(arch: Arch) -> tvm.target.Target:

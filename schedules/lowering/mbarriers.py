@@ -11,7 +11,7 @@ from intrinsics import sync
 from intrinsics.archs import WARP
 from intrinsics.tensor_intrins import SHARED
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
@@ -68,7 +68,7 @@ def guard_with_mbarriers(launch: Stmt, ring: Ring) -> Stmt:
     filled = address(full[write.slot])
     copies = ir.rewrite_noted(
         ring.in_slot(ring.copies, write.slot),
-        annotations.COPY,
+        marks.COPY,
         lambda copy: section(launches.SIGNAL, copy, value=filled),
     )
     # The condition matters once the section has been moved ahead.
@@ -84,7 +84,7 @@ def guard_with_mbarriers(launch: Stmt, ring: Ring) -> Stmt:
         read.advance(),
     )
     last = [ir.when(steps >= back, release(read.back(back))) for back in range(lag, 0, -1)]
-    launch = ir.rewrite_noted(launch, annotations.STAGES, lambda _: ir.seq(loop, last))
+    launch = ir.rewrite_noted(launch, marks.STAGES, lambda _: ir.seq(loop, last))
 
     def start(slot: Expr) -> list[Expr]:
         arrivals = {full: 1, empty: threads // width * cluster.peers}

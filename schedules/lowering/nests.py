@@ -57,7 +57,7 @@ class Nest:
 
 @dataclass(frozen=True)
 class TileCopy:
-    """`rows` x `columns` elements from `source` on, to `target` on; zeros past the source's edge."""
+    """A block of elements from `source` on, to `target` on, with zeros past the source's edge."""
 
     target: Expr
     source: Expr

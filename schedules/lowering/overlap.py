@@ -6,7 +6,7 @@ from tvm import tirx
 
 from intrinsics.sync import GridRelease, GridWait
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Stmt
 from . import launches
 
@@ -15,7 +15,7 @@ LAUNCH_FLAG = "tirx.use_programtic_dependent_launch"  # TVM's spelling
 
 def overlap_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """TVM has one flag for all of a function's launches, so each of them must then wait."""
-    if not ir.noted(func.body, annotations.OVERLAP):
+    if not ir.noted(func.body, marks.OVERLAP):
         return func
 
     def wait(launch: Stmt) -> Stmt:

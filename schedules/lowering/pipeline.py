@@ -10,7 +10,7 @@ from tvm import tirx
 from intrinsics import markers, ptx
 from intrinsics.archs import Arch
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Stmt
 from . import front, grid, launches, wgmma
@@ -137,7 +137,7 @@ def _finish_host() -> tvm.transform.Pass:
 
 def _is_ours(func: tirx.PrimFunc) -> bool:
     def is_marked(loop: Stmt) -> bool:
-        return any(str(key).startswith(annotations.PREFIX) for key in loop.annotations)
+        return any(str(key).startswith(marks.PREFIX) for key in loop.annotations)
 
     marker = ir.find(func.body, tvm.ir.Call, lambda call: markers.Multiply.read(call) is not None)
     return bool(marker or ir.find(func.body, tirx.For, is_marked))
@@ -159,7 +159,7 @@ def _check_instructions(func: tirx.PrimFunc, arch: Arch) -> None:
     if missing:
         fitting = "mma" if arch.has_cp_async else "simt"
         raise ScheduleError(
-            f"{arch} lacks {', '.join(missing)}; use the {fitting} schedule, or another architecture"
+            f"{arch} lacks {', '.join(missing)}; use the {fitting} schedule, or another arch"
         )
 
 

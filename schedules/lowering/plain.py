@@ -24,6 +24,6 @@ def as_loops(scheduled: s_tir.Schedule | tirx.PrimFunc) -> tirx.PrimFunc:
     body = ir.rewrite(body, tirx.For, lambda loop: ir.loop(loop.loop_var, loop.extent, loop.body))
     for old in [node.buffer for node in ir.find(body, tirx.AllocBuffer)]:
         new = ir.declare(old.name, old.shape, old.dtype, "global")
-        body = ir.relocate(body, old, lambda at, new=new: new[tuple(at)])
+        body = ir.redirect(body, old, new)
         body = ir.reallocate(body, old, tirx.AllocBuffer(new))
     return func.with_body(body)

@@ -1,10 +1,10 @@
-"""Where the workers fetch for themselves, each copy moves as many steps ahead as the ring allows."""
+"""Where the workers fetch for themselves, each copy moves as far ahead as the ring allows."""
 
 from __future__ import annotations
 
 from intrinsics.sync import WarpSync
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Stmt
 from . import launches
 from .launches import PRODUCER, per_launch
@@ -13,7 +13,7 @@ from .ring import lookahead
 
 @per_launch
 def prefetch(launch: Stmt) -> Stmt:
-    if ir.noted(launch, annotations.SPECIALIZE):
+    if ir.noted(launch, marks.SPECIALIZE):
         return launch
     by_tma = bool(launches.sections(launch, launches.SIGNAL))
     first = launches.thread_index(launch) == 0
@@ -31,5 +31,5 @@ def prefetch(launch: Stmt) -> Stmt:
         return ir.seq(ir.when(first, fill.body), WarpSync()()) if by_tma else fill.body
 
     return launches.rewrite_sections(
-        ir.rewrite_noted(launch, annotations.STAGES, shift), PRODUCER, assign
+        ir.rewrite_noted(launch, marks.STAGES, shift), PRODUCER, assign
     )

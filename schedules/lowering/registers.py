@@ -12,7 +12,7 @@ from intrinsics.copies import LoadMatrix
 from intrinsics.instruction import register_type
 from intrinsics.markers import Multiply
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
@@ -20,7 +20,7 @@ from .allocator import address
 from .descriptors import descriptor
 from .fragments import Elementwise, Fragments, fragments
 from .launches import per_launch
-from .nests import TileCopy
+from .nests import Nest, TileCopy
 from .swizzle import TileLayout, tile_layouts
 
 MATRIX_ROWS = 8
@@ -79,21 +79,24 @@ def assign_registers(launch: Stmt) -> Stmt:
         multiply = Multiply.read(stmt.value)
         return None if multiply is None else ir.seq(_instruction(multiply, own, layouts))
 
-    launch = ir.rewrite(ir.rewrite_noted(launch, annotations.COPY, load), tirx.Evaluate, issue)
+    launch = ir.rewrite(ir.rewrite_noted(launch, marks.COPY, load), tirx.Evaluate, issue)
     launch = _spread(launch, known, thread)
-    for buffer, registers in own.items():
-        # Whatever touches a fragment by now touches its own thread's element, so any thread will do.
-        def place(at: list[Expr], registers: _Registers = registers) -> Expr:
-            row, column = (ir.substitute(index, {thread: 0}) for index in at)
-            return registers.elements[registers.held.element(row, column)]
-
-        launch = ir.relocate(launch, buffer, place)
-        viewed = not registers.elements.same_as(registers.words) and ir.uses(
-            launch, registers.elements
-        )
-        view = [tirx.DeclBuffer(registers.elements, data=registers.words.data)] * viewed
-        launch = ir.reallocate(launch, buffer, tirx.AllocBuffer(registers.words), *view)
+    for registers in own.values():
+        launch = _keep_own_part(launch, registers, thread)
     return launch
+
+
+def _keep_own_part(launch: Stmt, registers: _Registers, thread: Expr) -> Stmt:
+    def place(at: list[Expr]) -> Expr:
+        # Each thread touches only its own elements by now, and all number theirs alike.
+        row, column = (ir.substitute(index, {thread: 0}) for index in at)
+        return registers.elements[registers.held.element(row, column)]
+
+    words, elements = registers.words, registers.elements
+    launch = ir.relocate(launch, registers.held.buffer, place)
+    needs_view = not elements.same_as(words) and ir.uses(launch, elements)
+    view = [tirx.DeclBuffer(elements, data=words.data)] * needs_view
+    return ir.reallocate(launch, registers.held.buffer, tirx.AllocBuffer(words), *view)
 
 
 def _spread(launch: Stmt, known: dict[Buffer, Fragments], thread: Expr) -> Stmt:
@@ -103,25 +106,22 @@ def _spread(launch: Stmt, known: dict[Buffer, Fragments], thread: Expr) -> Stmt:
         loads = [ir.element(store), *ir.find(store, ir.Load)]
         return any(load.source in known and not ir.uses(load, thread) for load in loads)
 
-    for store in ir.find(launch, tirx.BufferStore, runs_over_tile):
-        around = ir.find(
-            launch, tirx.For, lambda loop, s=store: bool(ir.find(loop, tirx.BufferStore, s.same_as))
-        )
-        nest = around[-2] if len(around) > 1 else store
-        work = Elementwise.read(nest, known)
+    def share(stmt: Stmt) -> Stmt:
+        work = Elementwise.read(stmt, known)
         body = work.nest.guarded_store
-        launch = ir.swap(
-            launch,
-            nest,
-            ir.unrolled(
-                "element", work.held.elements, lambda n, w=work, b=body: w.at(b, thread, n)
-            ),
-        )
-    return launch
+        return ir.unrolled("element", work.held.elements, lambda n: work.at(body, thread, n))
+
+    def share_nest(loop: Stmt) -> Stmt | None:
+        nest = Nest.read(loop)
+        return share(loop) if nest and len(nest.loops) == 2 and runs_over_tile(nest.store) else None
+
+    launch = ir.rewrite(launch, tirx.For, share_nest)
+    # Any store that is left is in no nest that we can read, and `share` says so.
+    return ir.rewrite(launch, tirx.BufferStore, lambda s: share(s) if runs_over_tile(s) else None)
 
 
 def _load_matrices(copy: TileCopy, registers: _Registers, thread: Expr) -> Stmt | None:
-    """ldmatrix moves 32-bit registers, and can transpose only 16-bit items. Else it's left to loops."""
+    """None leaves it to plain loads: ldmatrix has no 64-bit items, and transposes only 16-bit."""
     held = registers.held
     itemsize = ir.itemsize(held.buffer)
     whole = (copy.rows, copy.columns) == ir.static_shape(held.buffer)

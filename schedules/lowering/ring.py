@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Buffer, Expr, Stmt
 
 
@@ -20,18 +20,18 @@ class Ring:
 
     @property
     def stages(self) -> int:
-        return int(self.loop.annotations[annotations.STAGES])
+        return int(self.loop.annotations[marks.STAGES])
 
     def in_slot(self, stmt: Stmt, slot: Expr) -> Stmt:
         for old, new in self.tiles.items():
-            stmt = ir.relocate(stmt, old, lambda at, new=new: new[(slot, *at)])
+            stmt = ir.redirect(stmt, old, new, slot)
         return stmt
 
 
 def in_flight(loop: Stmt) -> int:
-    return int(loop.annotations.get(annotations.IN_FLIGHT, 0))
+    return int(loop.annotations.get(marks.IN_FLIGHT, 0))
 
 
 def lookahead(loop: Stmt) -> int:
     """How many steps early a copy can start, if the threads that multiply also copy."""
-    return int(loop.annotations[annotations.STAGES]) - 1 - in_flight(loop)
+    return int(loop.annotations[marks.STAGES]) - 1 - in_flight(loop)

@@ -7,7 +7,7 @@ from tvm import tirx
 from intrinsics.archs import WARP, WARPGROUP
 from intrinsics.sync import SetMaxRegisters, WarpUniform
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Stmt
 from . import budget, launches
 from .launches import PRODUCER, WORK, per_launch
@@ -16,7 +16,7 @@ from .workers import check_threads
 
 @per_launch
 def split_roles(launch: Stmt) -> Stmt:
-    if not ir.noted(launch, annotations.SPECIALIZE):
+    if not ir.noted(launch, marks.SPECIALIZE):
         return launch
     threads = launches.thread_loop(launch)
     thread, consumers = threads.loop_var, int(threads.extent)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import tvm
 from tvm import tirx
 
@@ -26,10 +28,12 @@ def simplify(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
     func = func.with_body(ir.rewrite(func.body, tirx.Bind, hide))
     func = stock(tirx.transform.StmtSimplify(), func=func)
-    body = ir.rewrite(func.body, tirx.Bind, show)
+    return func.with_body(_without_unused_names(ir.rewrite(func.body, tirx.Bind, show)))
+
+
+def _without_unused_names(body: Stmt) -> Stmt:
+    mentions = Counter(ir.find(body, tirx.Var))
     for bind in reversed(ir.find(body, tirx.Bind)):
-        if len(ir.find(body, tirx.Var, bind.var.same_as)) == 1:
-            body = ir.rewrite(
-                body, tirx.Bind, lambda n, b=bind: ir.seq() if n.var.same_as(b.var) else None
-            )
-    return func.with_body(body)
+        if mentions[bind.var] == 1:
+            mentions.subtract(ir.find(bind.value, tirx.Var))
+    return ir.rewrite(body, tirx.Bind, lambda bind: ir.seq() if mentions[bind.var] == 1 else None)

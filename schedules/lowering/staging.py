@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Stmt
 from . import launches
@@ -23,25 +23,25 @@ from .swizzle import allocate_tiles
 @per_launch
 def build_ring(launch: Stmt) -> Stmt:
     staged = _staged_copies(launch)
-    loops = ir.noted(launch, annotations.STAGES)
+    loops = ir.noted(launch, marks.STAGES)
     if not staged and not loops:
         return launch
     if len(loops) != 1:
         raise ScheduleError(f"a kernel stages its tiles in one loop, and this has {len(loops)}")
     ring = _read(loops[0], staged)
-    swizzles = {_target(copy): int(copy.annotations.get(annotations.SWIZZLE, 0)) for copy in staged}
+    swizzles = {_target(copy): int(copy.annotations.get(marks.SWIZZLE, 0)) for copy in staged}
     tiles = [allocate_tiles(new, swizzles[old]) for old, new in ring.tiles.items()]
     launch = launches.with_prologue(launch, tiles)
-    if ring.engine == annotations.TMA:
+    if ring.engine == marks.TMA:
         return guard_with_mbarriers(launch, ring)
-    if annotations.SPECIALIZE in ring.loop.annotations:
+    if marks.SPECIALIZE in ring.loop.annotations:
         raise ScheduleError(f'a producer warp needs copy="tma", not {ring.engine!r}')
-    return ir.rewrite_noted(launch, annotations.STAGES, lambda _: guard_with_block_syncs(ring))
+    return ir.rewrite_noted(launch, marks.STAGES, lambda _: guard_with_block_syncs(ring))
 
 
 def _staged_copies(root: Stmt) -> list[Stmt]:
-    copies = ir.noted(root, annotations.COPY)
-    return [copy for copy in copies if copy.annotations[annotations.COPY] != annotations.LDMATRIX]
+    copies = ir.noted(root, marks.COPY)
+    return [copy for copy in copies if copy.annotations[marks.COPY] != marks.LDMATRIX]
 
 
 def _target(copy: Stmt) -> Buffer:
@@ -49,7 +49,7 @@ def _target(copy: Stmt) -> Buffer:
 
 
 def _read(loop: Stmt, staged: list[Stmt]) -> Ring:
-    stages = int(loop.annotations[annotations.STAGES])
+    stages = int(loop.annotations[marks.STAGES])
     tiles = {
         old: ir.declare(old.name, (stages, *old.shape), old.dtype, old.scope())
         for old in map(_target, staged)
@@ -61,7 +61,7 @@ def _read(loop: Stmt, staged: list[Stmt]) -> Ring:
             copies.append(stmt)
         elif not (isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in tiles):
             work.append(stmt)
-    engines = {str(copy.annotations[annotations.COPY]) for copy in staged}
+    engines = {str(copy.annotations[marks.COPY]) for copy in staged}
     if len(copies) != len(staged) or len(engines) != 1:
         raise ScheduleError(
             "all staged copies must lie directly in the loop over K tiles and be made the same way"

@@ -7,12 +7,12 @@ from tvm import tirx
 from intrinsics import dtypes
 from intrinsics.copies import PackPair
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .fragments import Elementwise, fragments
-from .nests import only_bounds
+from .nests import Nest, only_bounds
 from .workspace import may_be_unaligned, require_aligned
 
 PACKED_TYPES = ("float16", "bfloat16")
@@ -27,7 +27,7 @@ def packed_pair(work: Elementwise, value: Expr, thread: Expr, pair: Expr) -> Exp
 
 
 def output_origin(work: Elementwise) -> Expr | None:
-    """Where the nest's tile starts, if it writes it whole, untransposed and clipped to its buffer."""
+    """Where the nest's tile starts, if it is untransposed and only the edges clip it."""
     element = ir.element(work.nest.store)
     clipped = only_bounds(work.nest.guards, element)
     return work.nest.origin(element, work.row, work.column) if clipped else None
@@ -59,18 +59,15 @@ def store_pairs(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def wants_tma(loop: Stmt) -> bool:
-    return bool(loop.annotations.get(annotations.STORE) == annotations.TMA)
+    return bool(loop.annotations.get(marks.STORE) == marks.TMA)
 
 
 def outputs(launch: Stmt) -> list[Stmt]:
     """The loop nests that do nothing but store to global memory."""
 
     def is_output(loop: Stmt) -> bool:
-        loops, inside = ir.nest(loop)
-        while isinstance(inside, tirx.IfThenElse):
-            inside = inside.then_case
-        is_store = isinstance(inside, tirx.BufferStore) and inside.buffer.scope() == "global"
-        return is_store and len(loops) == 2
+        nest = Nest.read(loop)
+        return nest is not None and len(nest.loops) == 2 and nest.store.buffer.scope() == "global"
 
     return ir.find(launch, tirx.For, is_output)
 

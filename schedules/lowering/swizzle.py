@@ -10,7 +10,7 @@ from tvm import tirx
 from intrinsics import descriptors
 from intrinsics.descriptors import LINES
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..ir import Buffer, Expr, Stmt
 from .launches import per_launch
 
@@ -72,7 +72,7 @@ class TileLayout:
         width = self.panel_columns
         if not self.swizzle:
             return tile * self.pitch + row * width + column
-        # `descriptors.swizzle`, but on the chunk's number alone, so that the rest folds to constants.
+        # `descriptors.swizzle` on the chunk's number alone, so that the rest folds to constants.
         chunk = descriptors.UNIT // self.itemsize
         place = column % width // chunk
         turn = ir.simplify(row // (BANK_ROW_BYTES // self.swizzle) % (width // chunk))
@@ -84,24 +84,28 @@ class TileLayout:
 
 def allocate_tiles(buffer: Buffer, widest: int) -> Stmt:
     swizzle = TileLayout.fitted(buffer, widest).swizzle
-    return tirx.AllocBuffer(buffer, {annotations.SWIZZLE: swizzle})
+    return tirx.AllocBuffer(buffer, {marks.SWIZZLE: swizzle})
 
 
 def tile_layouts(launch: Stmt) -> dict[Buffer, TileLayout]:
     return {
-        node.buffer: TileLayout.fitted(node.buffer, int(node.annotations[annotations.SWIZZLE]))
+        node.buffer: TileLayout.fitted(node.buffer, int(node.annotations[marks.SWIZZLE]))
         for node in ir.find(launch, tirx.AllocBuffer)
-        if annotations.SWIZZLE in node.annotations
+        if marks.SWIZZLE in node.annotations
     }
 
 
 @per_launch
 def swizzle_tiles(launch: Stmt) -> Stmt:
     """Tiles become flat, and each access goes where the layout puts its element."""
-    for old, layout in tile_layouts(launch).items():
-        shape = ir.static_shape(old)
-        size = prod(shape[:-2]) * layout.pitch
-        new = ir.declare(old.name, (size,), old.dtype, old.scope(), data_alignment=layout.alignment)
-        launch = ir.relocate(launch, old, lambda at, n=new, l=layout, s=shape: n[l.offset(at, s)])  # noqa: E741
-        launch = ir.reallocate(launch, old, tirx.AllocBuffer(new))
+    for buffer, layout in tile_layouts(launch).items():
+        launch = _flatten(launch, buffer, layout)
     return launch
+
+
+def _flatten(launch: Stmt, old: Buffer, layout: TileLayout) -> Stmt:
+    shape = ir.static_shape(old)
+    size = prod(shape[:-2]) * layout.pitch
+    new = ir.declare(old.name, (size,), old.dtype, old.scope(), data_alignment=layout.alignment)
+    launch = ir.relocate(launch, old, lambda at: new[layout.offset(at, shape)])
+    return ir.reallocate(launch, old, tirx.AllocBuffer(new))

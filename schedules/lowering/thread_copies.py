@@ -10,7 +10,7 @@ from tvm import tirx
 from intrinsics import markers
 from intrinsics.copies import CopyAsync
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
@@ -30,14 +30,14 @@ def share_copies(func: tirx.PrimFunc) -> tirx.PrimFunc:
         thread, threads = launches.thread_index(launch), launches.thread_count(launch)
 
         def lower(loop: Stmt) -> Stmt | None:
-            engine = loop.annotations[annotations.COPY]
-            if engine == annotations.CP_ASYNC:
+            engine = loop.annotations[marks.COPY]
+            if engine == marks.CP_ASYNC:
                 copy = TileCopy.read(loop)
                 aligned.append(copy.source.source)
                 return _by_cp_async(copy, thread, threads)
-            return _by_elements(loop, thread, threads) if engine == annotations.THREADS else None
+            return _by_elements(loop, thread, threads) if engine == marks.THREADS else None
 
-        return ir.rewrite_noted(launch, annotations.COPY, lower)
+        return ir.rewrite_noted(launch, marks.COPY, lower)
 
     func = launches.rewrite_launches(func, in_launch)
     return require_aligned(func, aligned)
@@ -76,8 +76,9 @@ def _by_cp_async(copy: TileCopy, thread: Expr, threads: int) -> Stmt:
     each = CHUNK_BYTES // itemsize
     if copy.columns % each:
         raise ScheduleError(
-            f"cp.async moves {CHUNK_BYTES} bytes at a time, and a row of {copy.source.source.name}'s"
-            f" tile has {copy.columns * itemsize}; make it a multiple of {each} elements"
+            f"cp.async moves {CHUNK_BYTES} bytes at a time, and a row of"
+            f" {copy.source.source.name}'s tile has {copy.columns * itemsize};"
+            f" make it a multiple of {each} elements"
         )
     per_row = copy.columns // each
 

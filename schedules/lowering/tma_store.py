@@ -16,7 +16,7 @@ from intrinsics.descriptors import SWIZZLES
 from intrinsics.sync import ProxyFence, WarpSync
 from intrinsics.tensor_intrins import SHARED
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import budget, launches
@@ -70,7 +70,7 @@ def _lower(launch: Stmt, loop: Stmt, work: Elementwise) -> Stmt:
     results, finish = _finish(work, origin, thread)
     store = _Store(work.held, results, staging, tensor_map, origin, thread)
     piece = ir.index("piece")
-    notes = {PIECES: 1, annotations.DEFER: loop.annotations.get(annotations.DEFER, 0)}
+    notes = {PIECES: 1, marks.DEFER: loop.annotations.get(marks.DEFER, 0)}
     send = tirx.For(piece, 0, pieces, tirx.ForKind.UNROLLED, store.piece(piece), annotations=notes)
     allocation = tirx.AllocBuffer(results, {budget.TRANSIENT: 1})
     launch = ir.swap(launch, loop, ir.seq(allocation, finish, send))

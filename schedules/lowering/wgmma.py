@@ -9,7 +9,7 @@ from intrinsics import ptx
 from intrinsics.instruction import Instruction
 from intrinsics.sync import PinRegister, WgmmaCommit, WgmmaFence, WgmmaWait
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from .launches import per_launch
@@ -46,21 +46,19 @@ def _sums(batch: Stmt) -> Buffer:
 @per_launch
 def overwrite_sums(launch: Stmt) -> Stmt:
     """A tile's first wgmma can ignore the old sums, so a loop that zeroes them can go."""
-    for step in ir.noted(launch, annotations.STAGES):
-        batch = _batch(step)
-        if batch is None:
-            continue
-        sums = _sums(batch)
-        writes = ir.find(launch, tirx.BufferStore, lambda store, s=sums: store.buffer.same_as(s))
-        fills = ir.find(launch, tirx.For, lambda loop, s=sums: _zeroes(loop, s))
-        if len(writes) != 1 or len(fills) != 1:
-            continue
-        ((_, instruction, args),) = _wgmmas(batch)
-        loops, issue = ir.nest(batch)
-        along_k = [loop.loop_var for loop in (step, *loops) if not ir.uses(args[0], loop.loop_var)]
-        later = instruction(*args[:-1], tirx.any(*(var > 0 for var in along_k)))
-        launch = ir.swap(ir.swap(launch, fills[0], ir.seq()), issue, ir.seq(later))
-    return launch
+    steps = ir.noted(launch, marks.STAGES)
+    batch = _batch(steps[0]) if steps else None
+    if batch is None:
+        return launch
+    sums = _sums(batch)
+    fills = ir.find(launch, tirx.For, lambda loop: _zeroes(loop, sums))
+    if len(ir.stores(launch, sums)) != 1 or len(fills) != 1:
+        return launch
+    ((_, instruction, args),) = _wgmmas(batch)
+    loops, issue = ir.nest(batch)
+    along_k = [loop.loop_var for loop in (*steps, *loops) if not ir.uses(args[0], loop.loop_var)]
+    later = instruction(*args[:-1], tirx.any(*(var > 0 for var in along_k)))
+    return ir.swap(ir.swap(launch, fills[0], ir.seq()), issue, ir.seq(later))
 
 
 def _zeroes(loop: Stmt, sums: Buffer) -> bool:
@@ -92,7 +90,7 @@ def await_wgmmas(launch: Stmt) -> Stmt:
             [pins] * initialised, ir.swap(step, batch, group), [WgmmaWait(0)()] * (lag > 0), pins
         )
 
-    steps = ir.noted(launch, annotations.STAGES)
+    steps = ir.noted(launch, marks.STAGES)
     if len(_wgmmas(launch)) != sum(len(_wgmmas(step)) for step in steps):
         raise ScheduleError("a wgmma lies outside the loop whose tiles are staged; move it inside")
-    return ir.rewrite_noted(launch, annotations.STAGES, wait)
+    return ir.rewrite_noted(launch, marks.STAGES, wait)

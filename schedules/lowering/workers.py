@@ -11,7 +11,7 @@ from intrinsics.archs import MAX_THREADS
 from intrinsics.markers import Multiply
 from intrinsics.sync import WarpUniform
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Stmt
 from . import launches
@@ -59,7 +59,8 @@ def bind_workers(launch: Stmt) -> Stmt:
 def check_threads(threads: int, who: str) -> int:
     if threads > MAX_THREADS:
         raise ScheduleError(
-            f"{who} make {threads:,} threads, and a block may have {MAX_THREADS:,}; use fewer workers"
+            f"{who} make {threads:,} threads, and a block may have {MAX_THREADS:,};"
+            " use fewer workers"
         )
     return threads
 
@@ -73,9 +74,7 @@ def _refuse_strays(body: Stmt, width: int) -> None:
     """Refuse what later passes would run once for each thread of a worker, or would race on."""
     held = fragments(body)
     copied = [
-        store
-        for copy in ir.noted(body, annotations.COPY)
-        for store in ir.find(copy, tirx.BufferStore)
+        store for copy in ir.noted(body, marks.COPY) for store in ir.find(copy, tirx.BufferStore)
     ]
     for stmt in ir.find(body, (tirx.BufferStore, tirx.Evaluate)):
         if isinstance(stmt, tirx.Evaluate):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tvm import tirx
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr
 from .lowered import ALIGNED, ALIGNMENT, WORKSPACE
@@ -27,7 +27,7 @@ def declare_workspace(func: tirx.PrimFunc) -> tirx.PrimFunc:
         padded = [*list(old.shape)[:-1], tirx.ceildiv(old.shape[-1], step) * step]
         memory = ir.declare(f"{old.name}_workspace", padded, old.dtype, "global")
         view = ir.declare(old.name, old.shape, old.dtype, "global", strides=ir.strides(memory))
-        body = ir.relocate(body, old, lambda at, view=view: view[tuple(at)])
+        body = ir.redirect(body, old, view)
         body = ir.reallocate(body, old, tirx.DeclBuffer(view, data=memory.data))
         scratch.append(memory)
     func = with_parameters(func.with_body(body), scratch)
@@ -40,7 +40,7 @@ def with_parameters(func: tirx.PrimFunc, more: Iterable[Expr]) -> tirx.PrimFunc:
 
 def may_be_unaligned(func: tirx.PrimFunc, buffer: Buffer) -> bool:
     is_parameter = any(buffer.same_as(parameter) for parameter in func.params)
-    return is_parameter and buffer.name in map(str, func.attrs[annotations.UNALIGNED])
+    return is_parameter and buffer.name in map(str, func.attrs[marks.UNALIGNED])
 
 
 def require_aligned(func: tirx.PrimFunc, buffers: Iterable[Buffer]) -> tirx.PrimFunc:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from ..annotations import CP_ASYNC, TMA
+from ..marks import CP_ASYNC, TMA
 from . import knobs as knob_text
 from .knobs import Knobs
 

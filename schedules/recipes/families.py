@@ -8,8 +8,8 @@ import schedules
 from intrinsics.archs import WARPGROUP
 
 from .. import ir
-from ..annotations import THREADS, TMA
 from ..lowering import budget
+from ..marks import THREADS, TMA
 from ..transforms.matmul import Matmul
 from .knobs import DEFERRED, Knobs
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..annotations import CP_ASYNC, ENGINES, STORES, THREADS
+from ..marks import CP_ASYNC, ENGINES, STORES, THREADS
 
 AUTO, DEFERRED = "auto", "deferred"
 _TRUTHS = {"on": True, "true": True, "yes": True, "1": True}

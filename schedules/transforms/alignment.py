@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tvm import s_tir
 
-from .. import annotations
+from .. import marks
 from ..errors import ScheduleError
 from .matmul import verb
 from .recognise import find_matmul
@@ -38,4 +38,4 @@ def realign(sch: s_tir.Schedule, names: Iterable[str]) -> None:
             sch.bind(thread, "threadIdx.x")
             sch.unroll(turn)
     root = sch.get_sblock(sch.mod[sch.func_working_on].body.block.name_hint)
-    sch.annotate(root, annotations.UNALIGNED, wanted)
+    sch.annotate(root, marks.UNALIGNED, wanted)

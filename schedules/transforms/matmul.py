@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -26,7 +25,6 @@ _MADE_BY = {
 }
 
 
-@dataclass
 class Matmul:
     """A matmul in a schedule. Its blocks and loops are TVM's own, for stock primitives too.
 
@@ -34,26 +32,30 @@ class Matmul:
     the innermost loop of each axis. The other names appear as verbs make them.
     """
 
-    sch: s_tir.Schedule
-    block: Block
-    a: ir.Buffer
-    b: ir.Buffer
-    extents: tuple[ir.Expr, ir.Expr, ir.Expr]
-    elementwise: list[Block]
+    tile_m: Loop
+    tile_n: Loop
+    worker_m: Loop
+    worker_n: Loop
+    step: Loop
+    init: Block
+    epilogue: Block
+    copies: list[Block]
+    substep: Loop
+    fragment_m: Loop
+    fragment_n: Loop
 
-    if TYPE_CHECKING:
-        tile_m: Loop
-        tile_n: Loop
-        worker_m: Loop
-        worker_n: Loop
-        step: Loop
-        init: Block
-        epilogue: Block
-        copies: list[Block]
-        substep: Loop
-        fragment_m: Loop
-        fragment_n: Loop
-    else:
+    def __init__(
+        self,
+        sch: s_tir.Schedule,
+        block: Block,
+        operands: tuple[ir.Buffer, ir.Buffer],
+        extents: tuple[ir.Expr, ir.Expr, ir.Expr],
+        elementwise: list[Block],
+    ) -> None:
+        self.sch, self.block, self.extents, self.elementwise = sch, block, extents, elementwise
+        self.a, self.b = operands
+
+    if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if name in _MADE_BY:

@@ -33,14 +33,14 @@ def find_matmul(sch: s_tir.Schedule) -> Matmul:
         sch.reorder_block_iter_var(found, order)
     m, n, k = (block.iter_vars[position].dom.extent for position in order[-3:])
     rest = [sch.get_sblock(other.name_hint) for other in elementwise]
-    return Matmul(sch, found, a.source, b.source, (m, n, k), rest)
+    return Matmul(sch, found, (a.source, b.source), (m, n, k), rest)
 
 
 def plain_blocks(func: tirx.PrimFunc) -> list[Any]:
     """The blocks that no launch has taken yet. Each is one store, in a loop nest of its own."""
     if not isinstance(func.body, s_tir.SBlockRealize):
         _refuse(func.body, "is in no block; put the matmul's statement in `with T.sblock(...)`")
-    blocks = []
+    blocks: list[Any] = []
     for stmt in ir.statements(func.body.block.body):
         loops, inside = ir.nest(stmt)
         if any(loop.thread_binding is not None for loop in loops):
@@ -139,7 +139,7 @@ def _check_dataflow(
             continue
         if not _spans(block, list(store.indices)) or not covers(block, ir.element(store)):
             _refuse(store, "is not elementwise: it must write each element of its buffer once")
-        loads = ir.find(store.value, ir.Load, lambda load: load.source in sums)
+        loads = [load for load in ir.find(store.value, ir.Load) if load.source in sums]
         for load in loads:
             in_place = ir.same(load.indices, loads[0].indices) and covers(block, load)
             if not _spans(block, list(load.indices)) or not in_place:

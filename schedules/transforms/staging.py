@@ -5,7 +5,7 @@ from __future__ import annotations
 from intrinsics.descriptors import SWIZZLES
 from intrinsics.tensor_intrins import SHARED
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from .matmul import Matmul, choice, count, verb
 
@@ -13,17 +13,17 @@ MAX_STAGES = 32
 
 
 @verb
-def stage(mm: Matmul, copy: str = annotations.THREADS, swizzle: int = 0) -> None:
+def stage(mm: Matmul, copy: str = marks.THREADS, swizzle: int = 0) -> None:
     """Copy each step's tiles of A and B to shared memory, by "threads", "cp.async" or "tma".
 
     `swizzle` permutes each run of so many bytes so that a column falls in different banks. A tile
     whose rows don't divide into such runs gets the widest swizzle that does.
     """
     mm.once("stage")
-    choice("copy", copy, annotations.ENGINES)
+    choice("copy", copy, marks.ENGINES)
     choice("swizzle", swizzle, SWIZZLES)
     sch = mm.sch
-    mm.note(mm.step, annotations.STAGES, 1)
+    mm.note(mm.step, marks.STAGES, 1)
     mm.copies = []
     for operand, original in zip(mm.operands(), (mm.a, mm.b), strict=True):
         block = sch.cache_read(mm.block, mm.read_index(operand.source), SHARED)
@@ -32,8 +32,8 @@ def stage(mm: Matmul, copy: str = annotations.THREADS, swizzle: int = 0) -> None
             (padding,) = sch.get_producers(block)
             sch.compute_inline(padding)
         rows = sch.get_loops(block)[-2]
-        mm.note(rows, annotations.COPY, copy)
-        mm.note(rows, annotations.SWIZZLE, swizzle)
+        mm.note(rows, marks.COPY, copy)
+        mm.note(rows, marks.SWIZZLE, swizzle)
         mm.copies.append(block)
 
 
@@ -51,34 +51,34 @@ def pipeline(mm: Matmul, stages: int, in_flight: int = 0) -> None:
             f" use at least {in_flight + 1}"
         )
     _need_copies(mm)
-    mm.note(mm.step, annotations.STAGES, stages)
-    mm.note(mm.step, annotations.IN_FLIGHT, in_flight)
+    mm.note(mm.step, marks.STAGES, stages)
+    mm.note(mm.step, marks.IN_FLIGHT, in_flight)
 
 
 @verb
 def specialize_warps(mm: Matmul) -> None:
     """Add a producer warpgroup that issues the TMA copies, so that the workers only multiply."""
     _need_copies(mm)
-    mm.note(mm.step, annotations.SPECIALIZE, 1)
+    mm.note(mm.step, marks.SPECIALIZE, 1)
 
 
 @verb
-def store(mm: Matmul, copy: str = annotations.TMA, defer: bool = False) -> None:
+def store(mm: Matmul, copy: str = marks.TMA, defer: bool = False) -> None:
     """Write the result straight from registers ("threads"), or through shared memory by "tma".
 
     With `defer`, a persistent block keeps a finished tile in registers and stores it piece by
     piece under the next tile's multiplications.
     """
-    choice("copy", copy, annotations.STORES)
-    if defer and copy != annotations.TMA:
+    choice("copy", copy, marks.STORES)
+    if defer and copy != marks.TMA:
         raise ScheduleError('only a store with copy="tma" can be deferred')
     rows = mm.sch.get_loops(mm.epilogue)[-2]
     if mm.sch.get(rows).thread_binding is not None:
         raise ScheduleError(
             f"{ir.quote(mm.sch.get(rows))} needs a loop for rows and one for columns"
         )
-    mm.note(rows, annotations.STORE, copy)
-    mm.note(rows, annotations.DEFER, int(bool(defer)))
+    mm.note(rows, marks.STORE, copy)
+    mm.note(rows, marks.DEFER, int(bool(defer)))
 
 
 def _need_copies(mm: Matmul) -> None:

@@ -8,7 +8,7 @@ import intrinsics
 from intrinsics import Form, markers, tensor_intrins
 from intrinsics.tensor_intrins import REGISTERS, Spelling
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from .matmul import Matmul, verb
 
@@ -39,7 +39,7 @@ def tensorize(mm: Matmul, form: str | Form) -> None:
         if scope == REGISTERS:
             load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
             sch.compute_at(load, loaded_at, preserve_unit_loops=True)
-            mm.note(sch.get_loops(load)[-2], annotations.COPY, annotations.LDMATRIX)
+            mm.note(sch.get_loops(load)[-2], marks.COPY, marks.LDMATRIX)
     mm.block = sch.blockize(i)
     sch.tensorize(mm.block, tensor_intrins.register(chosen, spelling))
     mm.substep = substep

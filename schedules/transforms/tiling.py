@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from intrinsics.archs import MAX_THREADS
 from intrinsics.tensor_intrins import REGISTERS
 
-from .. import annotations, ir
+from .. import ir, marks
 from ..errors import ScheduleError
 from .matmul import Block, Matmul, count, counts, read_index, verb
 
@@ -44,7 +44,7 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     mm.tile_n, mm.worker_n, j = sch.split(mm.j, [None, parts[1], sizes[1] // parts[1]])
     mm.step, k = sch.split(mm.k, [None, sizes[2]])
     sch.reorder(*batch, mm.tile_m, mm.tile_n, mm.worker_m, mm.worker_n, mm.step, i, j, k)
-    mm.note(mm.step, annotations.STEP, 1)
+    mm.note(mm.step, marks.STEP, 1)
     if batch:
         sch.bind(sch.fuse(*batch), "blockIdx.z")
     sch.bind(mm.tile_m, "blockIdx.y")
@@ -90,16 +90,14 @@ def persist(mm: Matmul, raster: int = 8, blocks_per_sm: int = 1) -> None:
 
     The next tile's loads can then overlap this tile's epilogue. See `rasterize` for `raster`.
     """
-    mm.note(
-        mm.tile_m, annotations.PERSIST, count("blocks_per_sm", blocks_per_sm, MAX_BLOCKS_PER_SM)
-    )
+    mm.note(mm.tile_m, marks.PERSIST, count("blocks_per_sm", blocks_per_sm, MAX_BLOCKS_PER_SM))
     rasterize(mm, raster)
 
 
 @verb
 def rasterize(mm: Matmul, raster: int = 8) -> None:
     """Take tiles in bands `raster` tiles (or clusters) high, so that neighbours meet in L2."""
-    mm.note(mm.tile_m, annotations.RASTER, count("raster", raster, MAX_RASTER))
+    mm.note(mm.tile_m, marks.RASTER, count("raster", raster, MAX_RASTER))
 
 
 @verb
@@ -108,11 +106,11 @@ def multicast(mm: Matmul, cluster: Sequence[int] = (2, 1)) -> None:
     m, n = counts("cluster", cluster, "MN", MAX_CLUSTER)
     if m * n > MAX_CLUSTER:
         raise ScheduleError(f"a {m} x {n} cluster has {m * n} blocks; {MAX_CLUSTER} are allowed")
-    mm.note(mm.tile_m, annotations.CLUSTER, m)
-    mm.note(mm.tile_n, annotations.CLUSTER, n)
+    mm.note(mm.tile_m, marks.CLUSTER, m)
+    mm.note(mm.tile_n, marks.CLUSTER, n)
 
 
 @verb
 def overlap_launch(mm: Matmul) -> None:
     """Start up while the stream's previous kernel ends, and wait for it before touching memory."""
-    mm.note(mm.tile_m, annotations.OVERLAP, 1)
+    mm.note(mm.tile_m, marks.OVERLAP, 1)

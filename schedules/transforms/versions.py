@@ -25,7 +25,8 @@ def single_assignment(func: tirx.PrimFunc) -> tirx.PrimFunc:
     is_plain = len(blocks) == len(ir.statements(root.body))
     if not is_plain or not all(map(_replaces_buffer, blocks)):
         return func
-    body, latest, added = root.body, {}, []
+    body, added = root.body, []
+    latest: dict[ir.Buffer, ir.Buffer] = {}
     for block in blocks:
         target = block.body.buffer
         writers[target] -= 1

@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.script import tirx as T
 
 import tir_kernels as tirk
-from schedules import annotations, ir
+from schedules import ir, marks
 from tests.schedules import programs
 from tests.schedules.small import scheduled, small
 from tir_kernels import schedules
@@ -175,5 +175,5 @@ def test_a_stray_statement_in_the_scheduled_k_loop(rung, kind):
         "store": (ir.assign(bias[0], bias[0] + tirx.const(1, "float16")), "bias[0] = bias[0]"),
         "call": (tirx.call_extern("int32", "count_step"), "count_step"),
     }[kind]
-    body = ir.rewrite_noted(func.body, annotations.STAGES, lambda k: ir.with_body(k, k.body, stray))
+    body = ir.rewrite_noted(func.body, marks.STAGES, lambda k: ir.with_body(k, k.body, stray))
     refused(None, name, program=func.with_body(body))
