@@ -209,6 +209,8 @@ def _convert(call: Call) -> Node:
     target = call.dtype("dtype")
     call.allow(rnd=("rn",) if values.Type(target).is_float else ("rzi",), ftz=(), sat=())
     call.allow(relu=(), satfinite=())
+    if call.word("rnd") == "rzi" and target.itemsize < 4:  # it saturates sooner than C's cast
+        raise call.c.unsupported(call.text)
     return call.gives(
         call.c.apply(lambda a: values.cast(a, target), call.typed(call["a"], "atype"))
     )
