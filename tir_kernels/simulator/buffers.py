@@ -91,7 +91,7 @@ def bind(c: Context, slot: int, value: Evaluate) -> Node:
 
 def declare(c: Context, node: Any) -> Node:
     variable, data = node.buffer, node.data
-    within = c.shared.view(c, variable)
+    within = c.shared.view(variable)
     if op_name(data) == _BUFFER_DATA:
         root = find(c, data.args[0])
         c.buffers[key(variable)] = replace(root, within=within or root.within)

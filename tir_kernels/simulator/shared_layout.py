@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from tvm import tirx
@@ -40,19 +39,15 @@ class SharedLayout:
         pools = [buffer for buffer in allocations if buffer.scope() == DYNAMIC]
         self.pool_name = str(pools[0].name) if pools else "dynamic shared memory"
         self.pool_offset = _aligned(end, pools[0]) if pools else end
-        self.named = {
-            region.name: Region(region.name, self.pool_offset + region.offset, region.size)
-            for region in shared_map(kernel)
-        }
+        self.named: dict[str, Region] = {}
+        for region in shared_map(kernel):
+            item, offset = c.type_named(region.dtype).size, self.pool_offset + region.offset
+            shape = (region.size // item,)
+            self.named[region.name] = Region(region.name, offset, region.size, 8 * item, shape)
 
-    def view(self, c: Context, buffer: Any) -> Region | None:
+    def view(self, buffer: Any) -> Region | None:
         """The region of our allocator's that a view of the pool is named after."""
-        region = self.named.get(str(buffer.name)) if buffer.scope() == DYNAMIC else None
-        if region is None:
-            return None
-        size = c.type_of(buffer).size
-        self.named[region.name] = replace(region, item_bits=8 * size, shape=(region.size // size,))
-        return self.named[region.name]
+        return self.named.get(str(buffer.name)) if buffer.scope() == DYNAMIC else None
 
     @property
     def static_bytes(self) -> int:

@@ -71,7 +71,7 @@ BUGS = {
         MMA,
         [m.alter(copies.LoadMatrix, m.FIRST, address=plus(8))],
         Kind.MISALIGNED,
-        r"reads 16 bytes at once at shared byte \d+ of A_tile.*ldmatrix",
+        r"reads 16 bytes at once at shared A_tile\[4\].*ldmatrix",
     ),
     "cp.async off by four elements": (
         MMA,
@@ -83,7 +83,7 @@ BUGS = {
         RING,
         [m.alter(copies.TmaLoad, m.FIRST, address=plus(64))],
         Kind.MISALIGNED,
-        "byte 64 of A_tile.*tma_load",
+        r"A_tile\[32\].*tma_load",
     ),
     "sums never zeroed": (
         MMA,
@@ -187,7 +187,7 @@ BUGS = {
         TOP,
         [m.drop(sync.ProxyFence)],
         Kind.PROXY_FENCE,
-        "of C_.*earlier: main_kernel: stmatrix.*tma_store",
+        "shared C_.*earlier: main_kernel: stmatrix.*tma_store",
     ),
     "sums read before the last wgmma ends": (
         RING,
@@ -200,13 +200,13 @@ BUGS = {
         RING,
         [m.alter(BARRIER_USERS, barrier=lambda old: old - 1024)],
         Kind.BARRIER_OVERWRITTEN,
-        r"has TMA write over the mbarrier at shared byte \d+ of B_tile",
+        r"has TMA write over the mbarrier at shared B_tile\[\d+\]",
     ),
     "a barrier set up under a live copy": (
         RING,
         [m.calls(copies.TmaLoad, then_init, m.FIRST)],
         Kind.BARRIER_OVERWRITTEN,
-        "byte 64 of A_tile, in the way of a write by the TMA load",
+        r"A_tile\[32\], in the way of a write by the TMA load",
     ),
     "a slot awaits one arrival too many": (
         RING,
