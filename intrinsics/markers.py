@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 from tvm import tirx
@@ -69,8 +69,7 @@ class Multiply:
         d = offset(self.d, i, j)
         a = offset(self.a, *stored(i, k, self.a_k_major))
         b = offset(self.b, *stored(j, k, self.b_k_major))
-        left, right = factors(self.form, a, b)
-        body = tirx.BufferStore(d.source, d + product(self.form, left, right), d.indices)
+        body = tirx.BufferStore(d.source, d + term(self.form, a, b), d.indices)
         for var, extent in reversed(list(zip((i, j, k), extents(self.form), strict=True))):
             body = tirx.For(var, 0, extent, tirx.ForKind.SERIAL, body)
         return body
@@ -103,12 +102,26 @@ def extents(form: Form) -> tuple[int, int, int]:
     return m, n, k // per_stored(form.a)
 
 
-def factors(form: Form, a: Expr, b: Expr) -> tuple[list[Expr], list[Expr]]:
+class Types(NamedTuple):
+    """As much of a form as says what one term of the sum is."""
+
+    a: DType
+    b: DType
+    d: DType
+    bit_op: str | None = None
+
+
+def term(form: Form | Types, a: Expr, b: Expr) -> Expr:
+    """What a stored element of A and one of B add to the sum. Programs must spell it this way."""
+    return product(form, *factors(form, a, b))
+
+
+def factors(form: Form | Types, a: Expr, b: Expr) -> tuple[list[Expr], list[Expr]]:
     """The entries of a stored element of A and of one of B, ready to be multiplied."""
     return _entries(a, form.a, form.d.carrier), _entries(b, form.b, form.d.carrier)
 
 
-def product(form: Form, left: list[Expr], right: list[Expr]) -> Expr:
+def product(form: Form | Types, left: list[Expr], right: list[Expr]) -> Expr:
     if form.a == B1:
         bits = left[0] ^ right[0] if form.bit_op == "xor" else left[0] & right[0]
         return tirx.popcount(bits).astype(form.d.carrier)

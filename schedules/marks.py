@@ -22,6 +22,9 @@ SWIZZLE = "tirk.swizzle"
 STORE = "tirk.store"  # one of STORES
 DEFER = "tirk.defer"
 
+# On the function: its fp8 sums may stay in the tensor cores, which keep only 13 fraction bits.
+FAST_SUMS = "tirk.fast_sums"
+
 # On the root block: the parameters that no wide access may touch.
 UNALIGNED = "tirk.unaligned"
 
