@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -69,3 +70,29 @@ def test_bench_times_each_matching_form():
     ]
     assert [row["a_source"] for row in timings] == ["smem", "reg"]
     assert all(row["latency_cycles"] > 0 for row in timings)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "message"),
+    [
+        ("", "", 0, "against the form's reference"),
+        ("[thread // 4, r * 4", "[thread // 4 ^ 1, r * 4", 1, "wrong result on random inputs"),
+        ('"bfloat16"', '"float16"', 2, 'remove its attribute "tirk.probe"'),
+    ],
+)
+def test_a_saved_probe_is_held_to_its_reference(tmp_path, backend, old, new, status, message):
+    script = tirk("intrinsics", "show", "mma.sp", "m16n8k32", "bf16", "--part", "probe").stdout
+    (tmp_path / "mine.py").write_text(script.replace(old, new))
+    result = tirk("run", "--program", f"{tmp_path}/mine.py:probe", "--backend", backend)
+    assert result.exit_code == status and message in result.output
+
+
+def test_run_takes_a_hand_written_kernel_and_respells_an_old_one(tmp_path, backend):
+    example = Path(__file__).parents[3] / "examples" / "handwritten_mma.py"
+    result = tirk("run", "--program", f"{example}:fp16_m16n8k16", "--backend", backend)
+    assert result.exit_code == 0 and "exactly" in result.stdout
+    (tmp_path / "old.py").write_text(
+        example.read_text().replace("ptx_legacy.mma", "ptx.mma.legacy")
+    )
+    result = tirk("run", "--program", f"{tmp_path}/old.py:fp16_m8n8k4")
+    assert result.exit_code == 2 and "write T.ptx_legacy.mma" in result.stderr
