@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -16,11 +17,11 @@ class Problem(problem.Problem):
 
     def program(self) -> tirx.PrimFunc:
         """The loop nest. Its sizes are symbolic, so problems that differ only in shape share it."""
-        return _dense(self.dtype.carrier, self.out_dtype.carrier, self.layout)
+        return _dense(replace(self, shape=(1, 1, 1), arch=None))
 
 
 @cache
-def _dense(dtype: str, out_dtype: str, layout: str) -> tirx.PrimFunc:
+def _dense(asked: Problem) -> tirx.PrimFunc:
     from .programs.dense import dense
 
-    return dense(dtype, out_dtype, layout)
+    return dense(asked)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from schedules.problem import Shape, parse_shape
+from schedules.problem import Problem, Shape, parse_shape
 
 from .runtime.signature import Signature, Size, evaluate
 
@@ -13,16 +14,24 @@ ShapeLike = int | str | Iterable[int] | Mapping[str, int]
 
 
 def sizes_for(
-    signature: Signature, extents: list[Size] | None, shape: ShapeLike | None, default: Shape
+    signature: Signature,
+    extents: list[Size] | None,
+    shape: ShapeLike | None,
+    default: Shape,
+    per_word: int = 1,
 ) -> dict[str, int]:
-    """`shape` is M x N x K, or the sizes by name. `extents` are M, N and K, if it is a matmul."""
+    """`shape` is M x N x K, or the sizes by name. `extents` are M, N and K, if it is a matmul.
+
+    With packed operands the program's K counts words, each with `per_word` of the shape's K.
+    """
     symbols = signature.symbols
     if isinstance(shape, Mapping):
         sizes = {name: operator.index(size) for name, size in shape.items()}
         if set(sizes) != set(symbols) or min(sizes.values(), default=1) < 1:
             raise ValueError(f"give each of the sizes {symbols}, at least 1, and not {sizes}")
         return sizes
-    wanted = default if shape is None else parse_shape(shape)
+    m, n, k = default if shape is None else parse_shape(shape, per_word)
+    wanted = m, n, -(-k // per_word)
     sizes = dict.fromkeys(symbols, wanted[0])
     if extents is None:
         if shape is not None and (len(set(wanted)) > 1 or not symbols):
@@ -37,3 +46,13 @@ def sizes_for(
     if shape is not None and actual != wanted:
         raise ValueError(f"the program {signature} can't have the shape {wanted}; it has {actual}")
     return sizes
+
+
+def problem_at(problem: Problem, sizes: Mapping[str, int], shape: ShapeLike | None) -> Problem:
+    """`problem` at its program's `sizes`. Only a shape can tell that a last word is partly full."""
+    m, n, words = (sizes[name] for name in "MNK")
+    per_word = problem.per_stored
+    is_named = shape is None or isinstance(shape, Mapping)
+    k = problem.shape[2] if is_named else parse_shape(shape, per_word)[2]  # type: ignore[arg-type]
+    k = k if -(-k // per_word) == words else words * per_word
+    return replace(problem, shape=(m, n, k), arch=None)

@@ -41,7 +41,7 @@ def test_a_type_goes_by_any_of_its_names(spelling):
         ({"shape": "0x8x8"}, "at least 1"),
         ({"shape": -4}, "at least 1"),
         ({"shape": (65536, 8, 32768)}, "A 2,147,483,648 elements"),
-        ({"dtype": "int8"}, "'int8' is not supported; use one of fp16, bf16"),
+        ({"dtype": "int64"}, "'int64' is not supported; use one of fp64, fp32"),
         ({"dtype": "fp17"}, "unknown element type"),
         ({"dtype": "fp16,bf16"}, "not supported"),
         ({"out_dtype": "int32"}, "out_dtype 'int32' is not supported"),

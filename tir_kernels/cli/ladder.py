@@ -26,12 +26,9 @@ _COLUMNS = {
 }
 
 
+@options.with_problem_flags
 def ladder(
-    dtype: options.Dtype = None,
-    shape: options.Shape = "8192",
-    out_dtype: options.OutDtype = None,
-    layout: options.Layout = None,
-    arch: options.Arch = None,
+    flags: options.ProblemFlags,
     plot: Annotated[
         Path, typer.Option("--plot", "-o", metavar="FILE", help="A .png, .svg or .pdf.")
     ] = Path("ladder.png"),
@@ -39,10 +36,11 @@ def ladder(
     processes: options.Processes = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Check and time every rung of the ladder, beside cuBLAS: a table and a plot."""
-    problem = Problem(
-        "matmul", dtype or "fp16", str(shape), out_dtype=out_dtype, layout=layout or "nt", arch=arch
-    )
+    """Check and time every rung of the ladder, beside cuBLAS: a table and a plot.
+
+    The default shape is 8192.
+    """
+    problem = flags.problem(shape=8192)
     if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
 

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import wraps
+from typing import Annotated, Any
 
 from typer import Option
 
-Op = Annotated[str, Option("--op", metavar="OP", help="What to compute: matmul.")]
-Dtype = Annotated[
-    str | None, Option("--dtype", metavar="TYPE", help="Of A and B: fp16 (default) or bf16.")
-]
+from ..problem import Problem
+
 Shape = Annotated[
     str | None, Option("--shape", metavar="MxNxK", help="One number stands for all three.")
-]
-OutDtype = Annotated[
-    str | None,
-    Option("--out-dtype", metavar="TYPE", help="Of C: fp16, bf16 or fp32. Default: as A and B."),
-]
-Layout = Annotated[
-    str | None,
-    Option(
-        "--layout",
-        metavar="nn|nt|tn|tt",
-        help="For A and B: n is stored as written, t transposed. Default: nt.",
-    ),
 ]
 Arch = Annotated[
     str | None, Option("--arch", metavar="ARCH", help="Default: this GPU's, or else sm_90a.")
@@ -46,3 +36,91 @@ Backend = Annotated[
 Processes = Annotated[
     int, Option("--processes", min=0, help="Fresh processes to time in; 0 is quicker: this one.")
 ]
+
+
+@dataclass(frozen=True)
+class ProblemFlags:
+    """One field for each flag, named as `Problem`'s keyword. None is a flag that wasn't given."""
+
+    op: Annotated[
+        str | None,
+        Option("--op", metavar="matmul|binary", help="Default: binary for b1, else matmul."),
+    ] = None
+    dtype: Annotated[
+        str | None,
+        Option(
+            "--dtype",
+            metavar="TYPE[,TYPE]",
+            help="Of A and B: fp64, fp32, tf32, fp16 (default), bf16, e4m3, e5m2, int8, uint8,"
+            " int4, uint4 or b1.",
+        ),
+    ] = None
+    shape: Shape = None
+    out_dtype: Annotated[
+        str | None,
+        Option(
+            "--out-dtype",
+            metavar="TYPE",
+            help="Of C. Default: as A; bf16 for fp8; int32 for integers.",
+        ),
+    ] = None
+    precision: Annotated[
+        str | None,
+        Option(
+            "--precision",
+            metavar="fp32|tf32",
+            help="For fp32: tf32 ignores the inputs' low 13 bits.",
+        ),
+    ] = None
+    accumulate: Annotated[
+        str | None,
+        Option(
+            "--accumulate",
+            metavar="float16|fast",
+            help="Quicker and coarser sums: float16 for fp16 and fp8; fast for fp8.",
+        ),
+    ] = None
+    bitop: Annotated[
+        str | None,
+        Option("--bitop", metavar="xor|and", help="For b1: the bits to count. Default: xor."),
+    ] = None
+    layout: Annotated[
+        str | None,
+        Option(
+            "--layout",
+            metavar="nn|nt|tn|tt",
+            help="For A and B: n is stored as written, t transposed. Default: nt.",
+        ),
+    ] = None
+    arch: Arch = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def problem(self, **defaults: Any) -> Problem:
+        """`defaults` stand in for flags that weren't given. Alone, --precision implies fp32."""
+        implied = {"dtype": "fp32"} if self.precision else {}
+        return Problem(**implied | defaults | self.given)
+
+
+def with_problem_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer all the PROBLEM flags in place of the command's parameter `flags`."""
+    fields = inspect.get_annotations(ProblemFlags, eval_str=True)
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = []
+    for own in inspect.signature(command, eval_str=True).parameters.values():
+        if own.name != "flags":
+            parameters.append(own.replace(kind=keyword))
+            continue
+        for name, annotation in fields.items():
+            parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
+
+    @wraps(command)
+    def expanded(**given: Any) -> None:
+        flags = ProblemFlags(**{name: given.pop(name, None) for name in fields})
+        command(flags=flags, **given)
+
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded

@@ -19,13 +19,9 @@ if TYPE_CHECKING:
 DEFAULT_SHAPES = {"gpu": (4096, 4096, 4096), "sim": (256, 256, 128)}
 
 
+@options.with_problem_flags
 def run(
-    op: options.Op = "matmul",
-    dtype: options.Dtype = None,
-    shape: options.Shape = None,
-    out_dtype: options.OutDtype = None,
-    layout: options.Layout = None,
-    arch: options.Arch = None,
+    flags: options.ProblemFlags,
     schedule: options.Schedule = None,
     program: options.Program = None,
     reference: Annotated[
@@ -45,9 +41,7 @@ def run(
 
     The default shape is 4096 on a GPU, and 256x256x128 on the simulator.
     """
-    flags = {"dtype": dtype, "shape": shape, "out_dtype": out_dtype, "layout": layout}
-    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    problem = Problem(op, arch=arch, **given)  # a mistake shows before the slow imports
+    problem = flags.problem(shape=1)  # a mistake shows before the slow imports
     if (a is None) != (b is None) or (out and not a):
         raise ValueError("--a and --b go together, and --out needs them")
     if reference and not program:
@@ -56,7 +50,6 @@ def run(
         raise ValueError("--a and --b are for the built-in matmul; call a --program from Python")
 
     from ..bench.race import benchmark
-    from ..kernel import build
     from ..runtime import backends
     from . import files
 
@@ -64,15 +57,12 @@ def run(
     backend = backends.choose(backend, target)
     operands = None
     if a and b:
-        problem, operands = _from_files(a, b, out, op, given)
-    elif shape is None:
-        problem = Problem(op, shape=DEFAULT_SHAPES[backend], **given)
-    what = files.load_program("--program", program) if program else problem
-    kernel = build(what, files.load_schedule(schedule), arch=target)
-    if program:
-        _require_as_flagged(kernel, problem, given)
+        problem, operands = _from_files(a, b, out, flags)
+    else:
+        problem = flags.problem(shape=DEFAULT_SHAPES[backend])
+    kernel = build_kernel(flags, problem, schedule, program)
     golden = files.load_program("--reference", reference) if reference else None
-    sizes = kernel._at(shape if program else None, problem.shape)[1]
+    sizes = kernel._at(flags.shape if program else None, problem.shape)[1]
     result: dict[str, Any] = {
         "ok": True,
         "backend": backend,
@@ -94,7 +84,7 @@ def run(
         if operands:
             result["checked"] = _check_operands(kernel, problem, operands, backend, out)
         else:
-            result["checked"] = _check(kernel, golden, given.get("layout"), sizes, backend, seed)
+            result["checked"] = _check(kernel, golden, flags.layout, sizes, backend, seed)
     except KernelFault as fault:
         if not as_json:
             raise
@@ -112,8 +102,32 @@ def run(
         print_json(result)
 
 
+def build_kernel(
+    flags: options.ProblemFlags, problem: Problem, schedule: str | None, program: str | None
+) -> Kernel:
+    """`problem`'s kernel, or else the --program's, whose types the flags may only repeat."""
+    from ..kernel import build
+    from . import files
+
+    if not program:
+        return build(problem, files.load_schedule(schedule))
+    for flag in ("precision", "accumulate", "bitop"):
+        if flag in flags.given:
+            raise ValueError(f"a --program says for itself what it computes; drop --{flag}")
+    func = files.load_program("--program", program)
+    kernel = build(func, files.load_schedule(schedule), arch=problem.arch)
+    signature = kernel._any_shape.signature
+    held = {parameter.dtype for parameter in signature.parameters}
+    for flag in ("dtype", "out_dtype"):
+        dtype = getattr(problem, flag)
+        names = {dtype.carrier, "uint32"} if dtype.bits < 8 else {dtype.carrier}
+        if flag in flags.given and not names & held:
+            raise ValueError(f"the program takes {signature}; drop --{flag.replace('_', '-')}")
+    return kernel
+
+
 def _from_files(
-    a: Path, b: Path, out: Path | None, op: str, given: dict[str, Any]
+    a: Path, b: Path, out: Path | None, flags: options.ProblemFlags
 ) -> tuple[Problem, list[Any]]:
     """The problem that two matrices make, and them as its layout stores them."""
     from . import files
@@ -129,13 +143,12 @@ def _from_files(
             " whatever the layout"
         )
     held = left.dtype.name, right.dtype.name
-    if "dtype" not in given and held not in (("float16",) * 2, ("bfloat16",) * 2):
+    if not flags.dtype and held not in (("float16",) * 2, ("bfloat16",) * 2):
         raise TypeError(
             f"the files hold {held[0]} and {held[1]}; to round them, add --dtype fp16 or bf16"
         )
     shape = left.shape[0], right.shape[1], left.shape[1]
-    implied: dict[str, Any] = {"dtype": held, "shape": shape}
-    problem = Problem(op, **implied | given)
+    problem = flags.problem(dtype=held, shape=shape)
     if problem.shape != shape:
         raise ValueError(f"--shape is {problem.shape}, and the files make {shape}; leave it out")
     matrices = (
@@ -158,15 +171,6 @@ def _check_operands(
     if out:
         files.save_matrix(out, result)
     return {case.data: case.how}
-
-
-def _require_as_flagged(kernel: Kernel, problem: Problem, given: dict[str, Any]) -> None:
-    """A --program has its own types, which the flags may only repeat."""
-    signature = kernel._any_shape.signature
-    held = {parameter.dtype for parameter in signature.parameters}
-    for flag in ("dtype", "out_dtype"):
-        if flag in given and getattr(problem, flag).carrier not in held:
-            raise ValueError(f"the program takes {signature}; drop --{flag.replace('_', '-')}")
 
 
 def _check(

@@ -66,13 +66,13 @@ def test_a_new_shape_compiles_nothing(backend, monkeypatch):
         (A, A, {}, ValueError, "a has 24 columns and b has 16 rows"),
         (A[None], B, {}, ValueError, "must be matrices"),
         (A, B.astype("f4"), {}, TypeError, "can't multiply float16 by float32"),
-        (A.astype("i1"), B.astype("i1"), {}, TypeError, "not supported; use one of fp16, bf16"),
+        (A.astype("i8"), B.astype("i8"), {}, TypeError, "not supported; use one of fp64, fp32"),
         (A, B, {"out_dtype": "int32"}, TypeError, "out_dtype 'int32' is not supported"),
         (A, B, {"out": np.empty((8, 16), "f2")}, ValueError, r"out must have the shape \(16, 8\)"),
         (A, B, {"out": np.empty((16, 8), "f2"), "out_dtype": "f32"}, TypeError, "out is float16"),
         (A, B, {"backend": "cpu"}, ValueError, "auto, gpu, sim"),
     ],
-    ids=["inner", "batch", "mixed", "int8", "out_dtype", "out shape", "out type", "backend"],
+    ids=["inner", "batch", "mixed", "int64", "out_dtype", "out shape", "out type", "backend"],
 )
 def test_mistakes_are_named(a, b, options, error, message):
     with pytest.raises(error, match=message):
