@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tvm
@@ -20,12 +22,51 @@ def test_every_entry_has_one_owner_who_knows_it():
         assert np.all(owner == thread) and np.all(held == element)
 
 
-def test_the_manuals_formula_for_a_of_m16n8k16():
-    layout = intrinsics.lookup("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32").a_layout
-    for lane, i in np.ndindex(32, 8):
-        row = (lane >> 2) + (8 if i in (2, 3, 6, 7) else 0)
-        column = lane % 4 * 2 + (i & 1) + (8 if i >= 4 else 0)
-        assert layout.coordinate(lane, i) == (row, column)
+# The PTX manual's formulas, with no use of the layout algebra: (row, column) of thread t's ith.
+
+
+def manual_a(form, t, i):
+    if form.products > 1:
+        return (t % 4 + t // 16 * 4, i) if form.majors[:3] == "row" else (i + t // 16 * 4, t % 4)
+    register, within = divmod(i, run := max(1, 32 // form.a.bits))
+    row = t // 32 * 16 + (t % 32 >> 2) + 8 * (register & 1)
+    return row, t % 4 * run + within + 4 * run * (register >> 1)
+
+
+def manual_b(form, t, i):
+    if form.products > 1:
+        return (t % 4, i + t // 16 * 4) if form.majors[4:] == "row" else (i, t % 4 + t // 16 * 4)
+    register, within = divmod(i, run := max(1, 32 // form.b.bits))
+    return t % 4 * run + within + 4 * run * register, t >> 2
+
+
+def manual_sum(form, dtype, t, i):
+    if form.products == 1:
+        return t // 32 * 16 + (t % 32 >> 2) + 4 * (i & 2), t % 4 * 2 + (i & 1) + 8 * (i >> 2)
+    if dtype.bits == 16:
+        return t % 4 + t // 16 * 4, i
+    return (t & 1) + (i & 2) + t // 16 * 4, (i & 4) + (t & 2) + (i & 1)
+
+
+def manual_metadata(form, t, i):
+    row, lanes = t // 32 * 16 + (t % 32 >> 2), form.shape[2] // form.chunk // 4
+    if form.a.bits >= 16:
+        return row + 8 * (i >> 2), t % lanes * 4 + i % 4
+    return row + 8 * (t & 1), t % lanes // 2 * 8 + i
+
+
+def test_every_layout_is_the_manuals():
+    for form in intrinsics.forms():
+        for layout, formula in (
+            (form.a_layout, partial(manual_a, form)),
+            (form.b_layout, partial(manual_b, form)),
+            (form.c_layout, partial(manual_sum, form, form.c)),
+            (form.d_layout, partial(manual_sum, form, form.d)),
+            (form.metadata_layout, partial(manual_metadata, form)),
+        ):
+            if layout:
+                places = np.indices((layout.threads, layout.elements))
+                assert np.array_equal(layout.coordinate(*places), formula(*places)), form
 
 
 def test_tir_indices_give_what_integers_do():
