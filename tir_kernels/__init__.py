@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .bench.race import benchmark
     from .golden.check import check
     from .kernel import Kernel, build
-    from .ops.matmul import matmul
+    from .ops.matmul import binary_matmul, matmul
+    from .packing.packed import Packed, pack
     from .problem import Problem
     from .runtime.lock import gpu_lock
 
@@ -25,14 +26,17 @@ __all__ = [
     "CompileError",
     "Kernel",
     "KernelFault",
+    "Packed",
     "Problem",
     "ScheduleError",
     "benchmark",
+    "binary_matmul",
     "build",
     "check",
     "gpu_lock",
     "intrinsics",
     "matmul",
+    "pack",
     "schedules",
 ]
 
@@ -40,13 +44,16 @@ __all__ = [
 _PACKAGES = ("intrinsics", "schedules")
 _HOMES = {
     "Kernel": ".kernel",
+    "Packed": ".packing.packed",
     "Problem": ".problem",
     "ScheduleError": "schedules.errors",
     "benchmark": ".bench.race",
+    "binary_matmul": ".ops.matmul",
     "build": ".kernel",
     "check": ".golden.check",
     "gpu_lock": ".runtime.lock",
     "matmul": ".ops.matmul",
+    "pack": ".packing.packed",
 }
 
 

@@ -17,7 +17,7 @@ from ..runtime import backends
 from ..runtime.arrays import Array
 from ..runtime.executable import Executable
 from ..runtime.signature import Names, Sizes
-from ..shapes import ShapeLike
+from ..shapes import ShapeLike, problem_at
 from . import inputs, loops, product, program
 from .expected import Case, Interval, describe_failure
 from .guarded import run_guarded
@@ -54,7 +54,7 @@ def check(
     if runs < 1:
         raise ValueError(f"runs is {runs}, and must be at least 1")
     if shape is None and isinstance(reference, Problem) and kernel._extents:
-        shape = reference.shape
+        shape = reference.shape if kernel.problem else reference.stored_shape
     executable, sizes = kernel._at(shape, DEFAULT_SHAPE)
     backend = backend_for(executable, sizes, backend)
     cases: Sequence[Case]
@@ -62,7 +62,7 @@ def check(
         cases = probe_cases(kernel.program, backend)
     else:
         own = kernel.problem or kernel.program
-        cases = _cases(own if reference is None else reference, executable, sizes, seed)
+        cases = _cases(own if reference is None else reference, executable, sizes, shape, seed)
     for case in cases:
         verify(executable, sizes, case, backend, runs)
     return Checked(backend, sizes, {case.data: case.how for case in cases})
@@ -77,7 +77,7 @@ def matmul_like(kernel: Kernel, sizes: Sizes, layout: str | None) -> Problem | N
     """The problem whose arrays a kernel takes, if there is one."""
     parameters = kernel._any_shape.signature.parameters
     shapes = [parameter.shape(sizes) for parameter in parameters]
-    if [len(shape) for shape in shapes] != [2, 2, 2]:
+    if [len(shape) for shape in shapes] != [2, 2, 2] or any(p.is_packed for p in parameters):
         return None
     a, b, c = (parameter.dtype for parameter in parameters)
     for order in [layout.strip().lower()] if layout else ("nt", "nn", "tn", "tt"):
@@ -123,16 +123,24 @@ def verify(
 ) -> dict[int, Array]:
     """The case's outputs, if they are right."""
     outputs = run_guarded(executable, sizes, case, backend, runs)
+    require_right(executable, case, outputs)
+    return outputs
+
+
+def require_right(executable: Executable, case: Case, outputs: dict[int, Array]) -> None:
     for i, got in outputs.items():
         if (wrong := case.outputs[i].wrong(got)).any():
             name = executable.signature.parameters[i].name
             failure = describe_failure(name, got, wrong, case.outputs[i])
             raise WrongResult(f"wrong result on {case.data}: {failure}")
-    return outputs
 
 
 def _cases(
-    reference: Problem | tirx.PrimFunc, executable: Executable, sizes: dict[str, int], seed: int
+    reference: Problem | tirx.PrimFunc,
+    executable: Executable,
+    sizes: dict[str, int],
+    shape: ShapeLike | None,
+    seed: int,
 ) -> Sequence[Case]:
     signature = executable.signature
     if not isinstance(reference, Problem | tirx.PrimFunc):
@@ -144,7 +152,6 @@ def _cases(
     given = [sizes.get(p.name) if p.dims is None else p.shape(sizes) for p in signature.parameters]
     bound = theirs.bind(given)
     if isinstance(reference, Problem):
-        shape = bound["M"], bound["N"], bound["K"]
-        return product.cases(replace(reference, shape=shape, arch=None), seed)
+        return product.cases(problem_at(reference, bound, shape), seed)
     with np.errstate(all="ignore"):
         return program.cases(func, tuple(bound.items()), seed)

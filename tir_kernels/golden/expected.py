@@ -40,7 +40,7 @@ class Interval:
         return Interval(self.low[index], self.high[index])
 
     def __str__(self) -> str:
-        low, high = (f"{bound.item():.9g}" for bound in (self.low, self.high))
+        low, high = _spelled(self.low), _spelled(self.high)
         return low if low == high else f"{low} to {high}"
 
 
@@ -62,9 +62,16 @@ def describe_failure(name: str, got: Array, wrong: Array, expected: Expected) ->
     places = np.flatnonzero(wrong)
     for place in places[np.linspace(0, count - 1, min(count, _EXAMPLES)).astype(int)]:
         index = tuple(int(i) for i in np.unravel_index(place, got.shape))
-        value = float(got[index])
-        lines.append(f"  {name}{list(index)} is {value:.9g}, not {expected.allowed(index)}")
+        lines.append(
+            f"  {name}{list(index)} is {_spelled(got[index])}, not {expected.allowed(index)}"
+        )
     return "\n".join([*lines, *_picture(wrong.reshape(-1, got.shape[-1] if got.ndim else 1))])
+
+
+def _spelled(value: Any) -> str:
+    """With enough digits to tell neighbours apart."""
+    digits = 9 if "float" in value.dtype.name and value.itemsize <= 4 else 17
+    return f"{float(value):.{digits}g}"
 
 
 def _picture(wrong: Array) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from ..runtime.arrays import Array, numpy_type
 from ..runtime.signature import Parameter, Sizes
 
-# Every byte set: NaN in each float type.
+# Every bit set: NaN in each float type.
 POISON = 0xFF
 
 _TABLE = 2**16
@@ -58,6 +58,13 @@ def random_values(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) 
     """Standard normal floats, or integers that fit any 8-bit type."""
     table = rng.standard_normal(_TABLE) if is_float(dtype) else rng.integers(-127, 128, _TABLE)
     return _drawn(rng, shape, dtype, table)
+
+
+def random_bits(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+    """Integers over the type's whole range."""
+    size = math.prod(shape) * numpy_type(dtype).itemsize
+    octets = rng.bit_generator.random_raw(-(-size // 8)).view(np.uint8)
+    return np.asarray(octets[:size].view(numpy_type(dtype)).reshape(shape))
 
 
 def scalars(parameters: list[Parameter], sizes: Sizes) -> dict[str, int]:

@@ -12,6 +12,7 @@ import numpy as np
 import tvm
 from tvm import tirx
 
+from intrinsics.dtypes import E4M3, E5M2
 from schedules import ir
 
 from ..runtime.arrays import Array
@@ -70,7 +71,8 @@ def on_cpu(func: tirx.PrimFunc) -> Callable[[Sequence[Any]], list[Any]]:
     def serial(loop: Any) -> Any:
         return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
 
-    plain = func.with_body(ir.rewrite(func.body, tirx.For, serial))
+    body = ir.rewrite(ir.rewrite(func.body, tirx.For, serial), tirx.Cast, _widening_exactly)
+    plain = func.with_body(body)
     module = tvm.IRModule({"main": plain.without_attr("target").with_attr("global_symbol", "main")})
     # For a generic CPU, LLVM converts float16 in software.
     target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
@@ -85,6 +87,21 @@ def on_cpu(func: tirx.PrimFunc) -> Callable[[Sequence[Any]], list[Any]]:
         return [x.numpy() if isinstance(x, tvm.runtime.Tensor) else x for x in given]
 
     return run
+
+
+def _widening_exactly(cast: Any) -> Any:
+    """TVM's own conversion from fp8 gets zero and the subnormals wrong, so go through float16."""
+    source = str(cast.value.ty.dtype)
+    if source not in (E4M3.carrier, E5M2.carrier):
+        return cast
+    bits = tirx.reinterpret("uint8", cast.value).astype("uint16")
+    if source == E5M2.carrier:
+        return tirx.reinterpret("float16", bits << 8).astype(cast.ty.dtype)
+    magnitude = bits & 0x7F
+    half = tirx.Select(magnitude == 0x7F, tirx.const(0x7FFF, "uint16"), magnitude << 7)
+    # The exponents' biases differ by 8.
+    value = tirx.reinterpret("float16", half | (bits & 0x80) << 8).astype("float32") * 2**8
+    return value.astype(cast.ty.dtype)
 
 
 @dataclass(frozen=True)

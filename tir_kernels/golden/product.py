@@ -2,105 +2,194 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from schedules.problem import Problem
+from intrinsics.dtypes import F32, F64, TF32, DType
+from schedules.problem import FAST, SCALAR, TENSOR, Problem
 
-from ..runtime.arrays import Array, numpy_type
-from . import inputs
+from ..packing.host import limits
+from ..runtime.arrays import Array
+from . import bounds, inputs, operands
 from .expected import Case, Expected, Interval
+from .operands import ALL, Index, Operand
 
 # Up to this many products, 4096^3, every element is compared.
 FULL_CHECK_LIMIT = 2**36
 _EDGE, _SAMPLES = 8, 112
-
-
-def sum_error(terms: int, accumulator: str) -> float:
-    """How far a sum of products can be off, in any order, as a part of the sum of their sizes.
-
-    Tensor cores truncate, so each addition may lose a whole epsilon and not half of one. The 8 more
-    cover a short sum padded to one instruction, and the roundings in working out the bound.
-    """
-    return float(np.expm1((terms + 8) * inputs.epsilon(accumulator)))
+_BAND = 256
+_FLOAT32_INTEGERS = 2**24
+# Scales that round nothing.
+_POWERS_OF_TWO = (0.5, 2, -1, -2, 4)
 
 
 @lru_cache(maxsize=1)
-def cases(problem: Problem, seed: int) -> tuple[Case, Case]:
+def cases(problem: Problem, seed: int) -> tuple[Case, ...]:
     """The last problem's cases are kept, since many schedules are checked on one problem."""
-    m, n, k = problem.shape
     rng = np.random.default_rng(seed)
-    shapes = [(m, k)[:: _order(problem, 0)], (k, n)[:: _order(problem, 1)]]
-    dtype, coarsest = problem.dtype.carrier, inputs.epsilon(problem.out_dtype.carrier)
-    integers = [inputs.small_integers(rng, shape, dtype, k, coarsest) for shape in shapes]
-    normal = [inputs.random_values(rng, shape, dtype) for shape in shapes]
+    if not problem.out_dtype.is_float:
+        return (case_of(problem, operands.drawn(problem, rng), "random data", exact=True),)
+    coarsest = max(
+        inputs.epsilon(problem.out_dtype.carrier),
+        bounds.sum_epsilon(problem.dtype.carrier, problem.accumulator.carrier),
+        # The golden's own sums are float32.
+        inputs.epsilon(F32.carrier),
+    )
+    integers = operands.drawn(problem, rng, coarsest) + _scales(problem, rng, exact=True)
+    random = operands.drawn(problem, rng) + _scales(problem, rng, exact=False)
     return (
         case_of(problem, integers, "small integers", exact=True),
-        case_of(problem, normal, "random data"),
+        case_of(problem, random, "random data"),
     )
 
 
-def case_of(problem: Problem, stored: list[Array], data: str, exact: bool = False) -> Case:
-    """`stored` is A and B in the problem's layout."""
+def case_of(problem: Problem, stored: list[Any], data: str, exact: bool = False) -> Case:
+    """`stored` is A and B in the problem's layout, then its scales. `exact` data isn't rounded."""
     m, n, k = problem.shape
-    a, b = (x.astype(np.float32) for x in stored)
-    product = _Product(
-        a if _order(problem, 0) > 0 else a.T,
-        b if _order(problem, 1) > 0 else b.T,
-        problem.out_dtype.carrier,
-        exact,
-    )
-    how = "exactly" if exact else "within the error bound"
+    product = _Product.of(problem, stored, exact)
+    how = "exactly" if product.sums_exactly else "within the error bound"
     expected: Expected
     if m * n * k <= FULL_CHECK_LIMIT:
         expected, how = product.interval(), f"every element, {how}"
     else:
-        expected = _Sampled.of(product)
-        how = f"the edges and sampled rows and columns, {how}" + ", and a checksum of all" * exact
-    return Case(data, how, [*stored, inputs.poisoned((m, n), product.out_dtype)], {2: expected})
+        expected = sampled = _Sampled.of(product)
+        how = f"the edges and sampled rows and columns, {how}"
+        how += ", and a checksum of all" * (sampled.row_sums is not None)
+    result = inputs.poisoned((m, n), problem.out_dtype.carrier)
+    return Case(data, how, [*stored, result], {len(stored): expected})
 
 
-def _order(problem: Problem, operand: int) -> int:
-    return 1 if problem.layout[operand] == "n" else -1
+def relative_error(problem: Problem, stored: list[Any], got: Array) -> float:
+    """The root mean square of a corner's errors, over that of its true values."""
+    if problem.dtype == TF32:
+        problem = replace(problem, dtype=F32, b_dtype=F32)
+    corner = slice(_SAMPLES + 2 * _EDGE)
+    product = _Product.of(problem, stored, exact=False)
+    true = product.sums(corner, corner)[0] * product.factors(corner, corner)
+    return float(np.linalg.norm(got[corner, corner].astype(float) - true) / np.linalg.norm(true))
+
+
+def _scales(problem: Problem, rng: np.random.Generator, exact: bool) -> list[Any]:
+    scales: list[Any] = []
+    for kind, extent in zip((problem.scale_a, problem.scale_b), problem.shape, strict=False):
+        if kind:
+            count = 1 if kind in (SCALAR, TENSOR) else extent
+            values = rng.choice(_POWERS_OF_TWO, count) if exact else rng.uniform(0.01, 0.1, count)
+            values = values.astype(problem.scale_dtype.numpy)
+            scales.append(float(values[0]) if kind == SCALAR else values)
+    return scales
 
 
 @dataclass(frozen=True)
 class _Product:
-    a: Array
-    b: Array
-    out_dtype: str
+    problem: Problem
+    a: Operand
+    b: Operand
+    scales: tuple[Array, Array]
     exact: bool
 
+    @classmethod
+    def of(cls, problem: Problem, stored: Sequence[Any], exact: bool) -> _Product:
+        a, b = Operand.both(problem, list(stored[:2]))
+        given, carrier = iter(stored[2:]), problem.scale_dtype.numpy
+        rows, columns = (
+            np.broadcast_to(np.asarray(next(given) if kind else 1, carrier), extent)
+            for kind, extent in zip((problem.scale_a, problem.scale_b), problem.shape, strict=False)
+        )
+        return cls(problem, a, b, (rows, columns), exact)
+
+    @property
+    def sums_exactly(self) -> bool:
+        return self.exact or not self.problem.dtype.is_float
+
     @np.errstate(all="ignore")
-    def interval(
-        self, rows: Array | slice = slice(None), columns: Array | slice = slice(None)
-    ) -> Interval:
-        a, b = self.a[rows], self.b[:, columns]
-        if self.exact:  # every partial sum is an integer that float32 holds
-            value = self._rounded(a @ b)
+    def interval(self, rows: Index = ALL, columns: Index = ALL) -> Interval:
+        problem = self.problem
+        value, size = self.sums(rows, columns)
+        if size is None:
+            value = self._finished(value, rows, columns)
             return Interval(value, value)
-        terms = a.shape[1]
-        value, error = np.zeros((2, a.shape[0], b.shape[1]))
-        # A thin sample takes K in bands, or widening the other operand would be most of the work.
-        band = max(256, 2 * min(value.shape))
-        for k in range(0, terms, band):
-            left, right = a[:, k : k + band], b[k : k + band]
-            value += left.astype(np.float64) @ right.astype(np.float64)
-            error += np.abs(left) @ np.abs(right)
-        error *= sum_error(terms, "float32")
-        error += terms * float(np.finfo(np.float32).smallest_subnormal)
-        # Rounding keeps order, so the rounded ends bound the rounded result.
-        low, high = self._rounded(value - error), self._rounded(value + error)
-        if (overflowed := ~np.isfinite(error)).any():
-            decided = ~np.isfinite(value)
-            low[overflowed] = np.where(decided, value, -np.inf)[overflowed]
-            high[overflowed] = np.where(decided, value, np.inf)[overflowed]
+        terms, accumulator = problem.shape[2], problem.accumulator
+        info = ml_dtypes.finfo(accumulator.numpy)
+        fast = problem.accumulate == FAST
+        error = size * bounds.sum_error(terms, accumulator.carrier, problem.dtype.carrier, fast)
+        error += terms * float(info.smallest_subnormal)
+        # Rounding and scaling keep order or turn it round, so the ends bound the result.
+        low, high = (self._finished(value + sign * error, rows, columns) for sign in (-1, 1))
+        if problem.scale_a or problem.scale_b:
+            low, high = np.minimum(low, high), np.maximum(low, high)
+        if (may_overflow := ~(size + error <= float(info.max))).any():
+            decided, result = ~np.isfinite(value), self._finished(value, rows, columns)
+            low[may_overflow] = np.where(decided, result, -np.inf)[may_overflow]
+            high[may_overflow] = np.where(decided, result, np.inf)[may_overflow]
         return Interval(low, high)
 
-    def _rounded(self, values: Array) -> Array:
-        return values.astype(np.float32).astype(numpy_type(self.out_dtype)).astype(np.float32)
+    def sums(self, rows: Index, columns: Index) -> tuple[Array, Array | None]:
+        """The sums of the products and, unless those are exact, of the products' sizes."""
+        a, b = self.a.take(rows), self.b.take(columns)
+        shape = len(a.elements), len(b.elements)
+        # A thin sample takes K in bands, or widening the other operand would be most of the work.
+        band = _BAND * -(-2 * max(min(shape), 1) // _BAND)
+        carrier = np.float32 if self._float32_holds(band) else np.float64
+        value, size = np.zeros(shape), None if self.sums_exactly else np.zeros(shape)
+        for left, right in zip(_bands(a, band, carrier), _bands(b, band, carrier), strict=True):
+            value += left @ right.T
+            if size is not None:
+                size += _sizes(left, a.dtype) @ _sizes(right, b.dtype).T
+        # Signs agree where the bits' xor is 0, as they do in the padding.
+        return (a.depth - value) / 2 if a.as_signs else value, size
+
+    def _float32_holds(self, terms: int) -> bool:
+        if self.problem.dtype.is_float:
+            return self.exact
+        largest = (max(map(abs, limits(x.dtype))) for x in (self.a, self.b))
+        return terms * math.prod(largest) <= _FLOAT32_INTEGERS
+
+    def factors(self, rows: Index, columns: Index) -> Array:
+        return np.asarray(np.outer(self.scales[0][rows], self.scales[1][columns]))
+
+    def _finished(self, sums: Array, rows: Index, columns: Index) -> Array:
+        """What the program's last block makes of these sums."""
+        problem, wide = self.problem, self.problem.scale_dtype.numpy
+        if not problem.accumulator.is_float:
+            sums = sums.astype(np.int64)  # from which they wrap round
+        values = sums.astype(problem.accumulator.numpy)
+        if not problem.out_dtype.is_float:
+            return values
+        values = values.astype(wide, copy=False)
+        if problem.scale_a or problem.scale_b:
+            values *= self.factors(rows, columns)
+        return values.astype(problem.out_dtype.numpy, copy=False).astype(wide, copy=False)
+
+    def weighted_rows(self, weights: Array) -> Array:
+        """C times a vector, as A (B v). In float64 these sums of integers are exact."""
+        weights = weights * self.scales[1]
+        inner = np.concatenate([weights @ band for band in _bands(self.b, _BAND, np.float64)])
+        sums = np.zeros(len(self.a.elements))
+        for i, band in enumerate(_bands(self.a, _BAND, np.float64)):
+            sums += band @ inner[i * _BAND : (i + 1) * _BAND]
+        if self.a.as_signs:
+            sums = (self.a.depth * weights.sum() - sums) / 2
+        return np.asarray(sums * self.scales[0])
+
+
+def _bands(operand: Operand, width: int, carrier: Any) -> Iterator[Array]:
+    return (operand.values(start, width, carrier) for start in range(0, operand.depth, width))
+
+
+def _sizes(values: Array, dtype: DType) -> Array:
+    sizes = np.abs(values, dtype=np.float64 if dtype == F64 else np.float32)
+    if bounds.is_fp8(dtype.carrier):
+        # Terms are aligned by their factors' exponents, and a subnormal has the least normal one.
+        least = float(ml_dtypes.finfo(dtype.numpy).smallest_normal)
+        np.maximum(sizes, least, out=sizes, where=sizes > 0)
+    return np.asarray(sizes)
 
 
 @dataclass(frozen=True)
@@ -118,23 +207,25 @@ class _Sampled:
     @classmethod
     def of(cls, product: _Product) -> _Sampled:
         rng = np.random.default_rng(0)
-        m, n = product.a.shape[0], product.b.shape[1]
+        m, n, _ = product.problem.shape
         rows, columns = (
             np.unique(np.r_[-_EDGE:_EDGE, rng.integers(0, extent, _SAMPLES)] % extent)
             for extent in (m, n)
         )
         weights = np.asarray(rng.integers(1, 1024, n), np.float64)
-        sums = _times(product.a, _times(product.b, weights)) if product.exact else None
+        sums = product.weighted_rows(weights) if product.exact else None
         intervals = product.interval(rows=rows), product.interval(columns=columns)
         return cls(product, rows, columns, *intervals, weights, sums)
 
     def wrong(self, got: Array) -> Array:
-        wrong = inputs.is_poison(got)
+        # Among integers poison is -1, which may be right; the checksum finds it if it isn't.
+        wrong = inputs.is_poison(got) & self.product.problem.out_dtype.is_float
         wrong[self.rows] |= self.in_rows.wrong(got[self.rows])
         wrong[:, self.columns] |= self.in_columns.wrong(got[:, self.columns])
         if self.row_sums is not None:
             suspects = np.flatnonzero(_times(got, self.weights) != self.row_sums)
-            wrong[suspects] |= self.product.interval(rows=suspects).wrong(got[suspects])
+            if suspects.size:
+                wrong[suspects] |= self.product.interval(rows=suspects).wrong(got[suspects])
         return wrong
 
     def allowed(self, index: tuple[int, ...]) -> Interval:

@@ -11,14 +11,14 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from schedules import ir
+from schedules import ir, marks
 
 from ..runtime.arrays import Array, numpy_type
 from ..runtime.signature import Names, written_parameters
 from . import inputs, loops
+from .bounds import sum_epsilon, sum_error
 from .expected import Case, Expected, Interval
 from .loops import Contraction
-from .product import sum_error
 
 # Past the first, about a second's work, numpy gives the sum of products and LLVM runs the rest.
 WHOLE_FUNCTION_LIMIT = 2**28
@@ -65,6 +65,10 @@ class _Golden:
     def after_sum(self) -> Any:
         return loops.on_cpu(self.sum.with_given_sum()) if self.sum else None
 
+    @property
+    def _operand_type(self) -> str:
+        return self.parameters[self.sum.operands[0]].dtype if self.sum else ""
+
     def case(self, rng: np.random.Generator, integers: bool) -> Case:
         arguments = self._arguments(rng, integers)
         exact = integers and not self._rounds_integers()
@@ -89,6 +93,8 @@ class _Golden:
         numbers = inputs.scalars(self.parameters, self.sizes)
         stored = [str(store.buffer.ty.dtype) for store in ir.find(self.func.body, tirx.BufferStore)]
         coarsest = max(map(inputs.epsilon, stored), default=0.0)
+        if self.sum:
+            coarsest = max(coarsest, sum_epsilon(self._operand_type, self.sum.accumulator))
         arguments: list[Any] = []
         for i, parameter in enumerate(self.parameters):
             shape, dtype = parameter.shape(self.sizes), parameter.dtype
@@ -122,7 +128,10 @@ class _Golden:
         error = _ROUNDINGS * self._epsilon_after_sum() * (np.abs(total) + addends)
         if not integers:
             magnitude = summed(np.abs(a), np.abs(b), np.float32) + addends
-            error += magnitude * sum_error(self.terms, contraction.accumulator)
+            fast = bool(self.func.attrs.get(marks.FAST_SUMS, False))
+            error += magnitude * sum_error(
+                self.terms, contraction.accumulator, self._operand_type, fast
+            )
         return [(total + sign * error).astype(accumulator) for sign in (0, -1, 1)]
 
     @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""`tirk.matmul`."""
+"""`tirk.matmul` and `tirk.binary_matmul`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,20 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from intrinsics.archs import Arch
+from intrinsics.dtypes import B1
 from schedules import choose
-from schedules.problem import Shape
+from schedules.problem import BITOPS, SCALAR, Shape
 
 from ..kernel import Kernel, Schedule, build
 from ..problem import Problem
 from ..runtime import arrays, backends, driver
 from ..runtime.arrays import View
 from ..runtime.executable import require_writable
+from .operands import Matrix, Scale
+
+_BITS = (B1.name, B1.carrier)
+# A whole number of 16 bytes in any type, so that no row is unaligned.
+_ALIGNED_SHAPE = (128, 128, 128)
 
 
 def matmul(
@@ -25,75 +31,158 @@ def matmul(
     b: Any,
     *,
     out_dtype: object = None,
+    precision: object = None,
+    accumulate: object = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
     out: Any = None,
     schedule: str | Schedule | None = None,
     backend: str = "auto",
 ) -> Any:
-    """`a @ b` for matrices of float16 or bfloat16, accumulated in float32.
+    """`a @ b`, times the scales, for matrices of any type from float64 to int4.
 
-    The result is of the inputs' kind and device. Its type is `out_dtype`, or `out`'s, or theirs.
+    `precision="tf32"` lets float32 use the tensor cores. `accumulate` may be "float16", or for fp8
+    "fast". A scale is a scalar, or has a value for each row of `a` or column of `b`. The result is
+    of the inputs' kind and device; its type is `out_dtype`, or `out`'s, or follows from theirs.
     """
-    left, right = arrays.view_of(a, "a"), arrays.view_of(b, "b")
-    target = None if out is None else arrays.view_of(out, "out")
-    shape = _product_shape(left, right, target)
+    left, right, target = _matrices(a, b, out)
+    if left.dtype in _BITS or right.dtype in _BITS:
+        raise TypeError(
+            f"matmul takes no bits, and got {left.dtype} and {right.dtype}; to count those that"
+            ' two matrices share, use binary_matmul(a, b, op="and")'
+        )
     if out_dtype is None and target:
         out_dtype = target.dtype
-    types = _types(left.dtype, right.dtype, out_dtype)
-    backends.requested(backend)
-    if target is None:
-        out = arrays.empty_beside(left, shape[:2], types.out_dtype.carrier)
-        result = arrays.view_of(out, "out")
-    elif target.dtype == types.out_dtype.carrier:
-        result = target
-    else:
-        raise TypeError(f"out is {target.dtype}, and out_dtype asks for {types.out_dtype.carrier}")
-    if 0 in shape:
-        _fill_with_zeros(result)
-    else:
-        _multiply(left, right, result, types, schedule, backend)
-    return out if target else arrays.of_kind(out, a)
+    scaled = scale_a is not None or scale_b is not None
+    types = _types(left.dtype, right.dtype, out_dtype, precision, accumulate, scaled)
+    scales = (
+        Scale.of(scale_a, "scale_a", (left.shape[0], 1), left.view, types.scale_dtype),
+        Scale.of(scale_b, "scale_b", (1, right.shape[1]), left.view, types.scale_dtype),
+    )
+    return _product(left, right, scales, out, target, types, schedule, backend)
 
 
-def _product_shape(a: View, b: View, out: View | None) -> tuple[int, int, int]:
-    if len(a.shape) != 2 or len(b.shape) != 2:
-        raise ValueError(f"a and b must be matrices, and have the shapes {a.shape} and {b.shape}")
-    (m, k), (rows, n) = a.shape, b.shape
+def binary_matmul(
+    a: Any,
+    b: Any,
+    op: str = "xor",
+    *,
+    out: Any = None,
+    schedule: str | Schedule | None = None,
+    backend: str = "auto",
+) -> Any:
+    """For each row of `a` and column of `b`, how many bits of their "xor" or "and" are set.
+
+    They are bool matrices, or Packed b1. The result is int32, of the inputs' kind and device.
+    """
+    left, right, target = _matrices(a, b, out)
+    if left.dtype not in _BITS or right.dtype not in _BITS:
+        raise TypeError(
+            f"binary_matmul takes bool matrices or Packed b1, not {left.dtype} and {right.dtype};"
+            " compare with 0 first, or wrap packed words in tirk.Packed"
+        )
+    bitop = str(op).strip().lower()
+    if bitop not in BITOPS:
+        raise ValueError(f"op {op!r} is not supported; use one of {', '.join(BITOPS)}")
+    types = _binary_types(bitop)
+    return _product(left, right, (Scale(), Scale()), out, target, types, schedule, backend)
+
+
+def _matrices(a: Any, b: Any, out: Any) -> tuple[Matrix, Matrix, View | None]:
+    left, right = Matrix.of(a, "a", 1), Matrix.of(b, "b", 0)
+    target = None if out is None else arrays.view_of(out, "out")
+    if len(left.shape) != 2 or len(right.shape) != 2:
+        raise ValueError(
+            f"a and b must be matrices, and have the shapes {left.shape} and {right.shape}"
+        )
+    (m, k), (rows, n) = left.shape, right.shape
     if k != rows:
-        raise ValueError(f"a has {k} columns and b has {rows} rows: {a.shape} @ {b.shape}")
-    if out and out.shape != (m, n):
-        raise ValueError(f"out must have the shape {(m, n)}, not {out.shape}")
-    for name, view in (("b", b), ("out", out)):
-        if view and view.device != a.device:
+        raise ValueError(f"a has {k} columns and b has {rows} rows: {left.shape} @ {right.shape}")
+    if target and target.shape != (m, n):
+        raise ValueError(f"out must have the shape {(m, n)}, not {target.shape}")
+    for name, view in (("b", right.view), ("out", target)):
+        if view and view.device != left.view.device:
             raise ValueError(
-                f"a is on {a.place} and {name} is on {view.place}; move them to one device"
+                f"a is on {left.view.place} and {name} is on {view.place}; move them to one device"
             )
-    return m, n, k
+    return left, right, target
 
 
 @lru_cache
-def _types(a: str, b: str, out: object) -> Problem:
+def _types(
+    a: str, b: str, out: object, precision: object, accumulate: object, scaled: bool
+) -> Problem:
+    """All but the shape, the layout and the kinds of scale."""
+    scale = SCALAR if scaled else None
     try:
-        return Problem("matmul", (a, b), 1, out_dtype=out)
+        Problem("matmul", (a, b), 1, out_dtype=out, scale_a=scale)
     except ValueError as error:
         raise TypeError(f"can't multiply {a} by {b}: {error}") from None
+    options: dict[str, Any] = {"precision": precision, "accumulate": accumulate, "scale_a": scale}
+    return Problem("matmul", (a, b), 1, out_dtype=out, **options)
+
+
+@lru_cache
+def _binary_types(bitop: str) -> Problem:
+    return Problem("binary", shape=1, bitop=bitop)
+
+
+def _product(
+    a: Matrix,
+    b: Matrix,
+    scales: tuple[Scale, Scale],
+    out: Any,
+    target: View | None,
+    types: Problem,
+    schedule: str | Schedule | None,
+    backend: str,
+) -> Any:
+    backends.requested(backend)
+    shape, carrier = (a.shape[0], b.shape[1], a.shape[1]), types.out_dtype.carrier
+    if target is None:
+        out = arrays.empty_beside(a.view, shape[:2], carrier)
+    elif target.dtype != carrier:
+        raise TypeError(f"out is {target.dtype}, and the result is to be {carrier}")
+    result = target or arrays.view_of(out, "out")
+    if 0 in shape:
+        _fill_with_zeros(result)
+    else:
+        left, right = a.stored(types.dtype, 1), b.stored(types.b_dtype, 0)
+        _multiply(left, right, scales, result, types, shape[2], schedule, backend)
+    return out if target else arrays.of_kind(out, a.array)
 
 
 def _multiply(
-    a: View, b: View, out: View, types: Problem, schedule: str | Schedule | None, backend: str
+    a: View,
+    b: View,
+    scales: tuple[Scale, Scale],
+    out: View,
+    types: Problem,
+    k: int,
+    schedule: str | Schedule | None,
+    backend: str,
 ) -> None:
     if out.device is not None and not out.is_contiguous and out.transposed().is_contiguous:
         a, b, out = b.transposed(), a.transposed(), out.transposed()
-    shape = out.shape[0], out.shape[1], a.shape[1]
+        scales = scales[1].transposed(), scales[0].transposed()
+        types = _swapped(types)
+    shape = out.shape[0], out.shape[1], k
     (a, a_order), (b, b_order) = _as_stored(a, "nt"), _as_stored(b, "tn")
     arch = backends.default_arch(a.device or 0)
-    problem, best = _asked(types, shape, a_order + b_order, arch)
+    kinds = scales[0].kind, scales[1].kind
+    problem, aligned, best = _asked(types, shape, a_order + b_order, kinds, arch)
     if schedule is None or isinstance(schedule, str):
-        kernel = _kernel(types, problem.layout, best if schedule is None else schedule, arch)
+        kernel = _kernel(aligned, best if schedule is None else schedule)
     else:  # a function may depend on anything, so it is run each time
         kernel = build(problem, schedule)
     if out.device is None and any(np.may_share_memory(out.numpy(), x.numpy()) for x in (a, b)):
         a, b = (arrays.view_of(x.numpy().copy(), "a copy") for x in (a, b))
-    kernel(a, b, out, backend=backend)
+    kernel(a, b, *[scale.values for scale in scales if scale.kind], out, backend=backend)
+
+
+@lru_cache
+def _swapped(types: Problem) -> Problem:
+    return replace(types, dtype=types.b_dtype, b_dtype=types.dtype)
 
 
 def _as_stored(operand: View, orders: str) -> tuple[View, str]:
@@ -103,15 +192,20 @@ def _as_stored(operand: View, orders: str) -> tuple[View, str]:
 
 
 @lru_cache(maxsize=1024)
-def _asked(types: Problem, shape: Shape, layout: str, arch: Arch) -> tuple[Problem, str]:
-    problem = replace(types, shape=shape, layout=layout, arch=arch)
-    return problem, choose.choose(problem, arch)
+def _asked(
+    types: Problem, shape: Shape, layout: str, scales: tuple[str | None, str | None], arch: Arch
+) -> tuple[Problem, Problem, str]:
+    """The problem, the same at a shape that stands for all, and the best schedule."""
+    problem = replace(
+        types, shape=shape, layout=layout, scale_a=scales[0], scale_b=scales[1], arch=arch
+    )
+    return problem, replace(problem, shape=_ALIGNED_SHAPE), choose.choose(problem, arch)
 
 
 @lru_cache(maxsize=256)
-def _kernel(types: Problem, layout: str, schedule: str, arch: Arch) -> Kernel:
+def _kernel(aligned: Problem, schedule: str) -> Kernel:
     """One kernel serves every shape. Built for an aligned one, it makes siblings only on need."""
-    return build(replace(types, shape=(8, 8, 8), layout=layout, arch=arch), schedule)
+    return build(aligned, schedule)
 
 
 def _fill_with_zeros(out: View) -> None:

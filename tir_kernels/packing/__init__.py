@@ -1,0 +1,1 @@
+"""Operands narrower than a byte, packed along K in 32-bit words."""
