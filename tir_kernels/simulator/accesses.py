@@ -105,6 +105,8 @@ def check_place(memory: Memory, access: Access, verb: str, within: Region | None
     check_alignment(memory, access, verb)
     if access.strand.launch.overlaps and memory.scope == "global":
         _check_previous_kernel(memory, access, verb)
+    if observer := access.strand.launch.gpu.observer:
+        observer(memory, access, verb)
 
 
 def _previous_kernel(s: Strand) -> Array:

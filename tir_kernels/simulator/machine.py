@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .barriers import Round
     from .compiler import Program
     from .mbarriers import Mbarrier
+    from .shadow import Access
     from .tensor_maps import TensorMap
 
 Landing = Literal["early", "late", "random"]
@@ -47,6 +48,8 @@ class Gpu:
     tensor_maps: dict[int, TensorMap] = field(default_factory=dict)
     map_bytes: int = 0
     launches: list[Launch] = field(default_factory=list)
+    # Shown each access that is in bounds, with a verb for it.
+    observer: Callable[[Memory, Access, str], None] | None = None
 
     def allocate(self, memory: Memory) -> Value:
         segment = FIRST_GLOBAL_SEGMENT + len(self.memories)
