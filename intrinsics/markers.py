@@ -136,8 +136,10 @@ def _entries(element: Expr, dtype: DType, accumulator: str) -> list[Expr]:
         return [tirx.reinterpret("float32", tirx.reinterpret("uint32", element) & kept)]
     if dtype.bits >= 8:
         return [element.astype(accumulator)]
-    word, top = element.astype(accumulator), WORD_BITS - dtype.bits
-    shifts = range(0, WORD_BITS, dtype.bits)
-    if dtype.signed:
-        return [(word << (top - shift)) >> top for shift in shifts]
-    return [(word >> shift) & (2**dtype.bits - 1) for shift in shifts]
+    return [entry(element, dtype, n) for n in range(per_stored(dtype))]
+
+
+def entry(word: Expr, dtype: DType, number: Expr) -> Expr:
+    """One 4-bit entry of a word, as an int32."""
+    bits, top, shift = word.astype("int32"), WORD_BITS - dtype.bits, number * dtype.bits
+    return (bits << (top - shift)) >> top if dtype.signed else (bits >> shift) & (2**dtype.bits - 1)

@@ -8,8 +8,10 @@ from .errors import ScheduleError
 if TYPE_CHECKING:
     from .lowering.plain import as_loops
     from .transforms.alignment import realign
+    from .transforms.helpers import repack
     from .transforms.matmul import Matmul
     from .transforms.recognise import find_matmul
+    from .transforms.rewrites import for_tensor_cores
     from .transforms.staging import pipeline, specialize_warps, stage, store
     from .transforms.tensorizing import tensorize
     from .transforms.tiling import multicast, overlap_launch, persist, rasterize, tile
@@ -19,12 +21,14 @@ __all__ = [
     "ScheduleError",
     "as_loops",
     "find_matmul",
+    "for_tensor_cores",
     "multicast",
     "overlap_launch",
     "persist",
     "pipeline",
     "rasterize",
     "realign",
+    "repack",
     "specialize_warps",
     "stage",
     "store",
@@ -36,6 +40,8 @@ __all__ = [
 _HOMES = {
     "lowering.plain": ("as_loops",),
     "transforms.alignment": ("realign",),
+    "transforms.helpers": ("repack",),
+    "transforms.rewrites": ("for_tensor_cores",),
     "transforms.matmul": ("Matmul",),
     "transforms.recognise": ("find_matmul",),
     "transforms.staging": ("pipeline", "specialize_warps", "stage", "store"),

@@ -8,7 +8,9 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import tirx
+from tvm import s_tir, tirx
+
+from intrinsics import ptx
 
 from .errors import ScheduleError
 
@@ -139,6 +141,11 @@ def with_body(old: Stmt, *body: Any, notes: Mapping[str, Any] | None = None) -> 
     )
 
 
+def inside_loops(loops: Sequence[Stmt], *body: Any) -> Stmt:
+    """The body in loops like these, outermost first."""
+    return with_body(loops[0], inside_loops(loops[1:], *body)) if loops else seq(*body)
+
+
 def nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
     """The loops of a perfect nest, and what lies inside them."""
     loops = []
@@ -197,6 +204,11 @@ def redirect(root: Any, old: Buffer, new: Buffer, *leading: Expr) -> Any:
     return relocate(root, old, lambda at: new[(*leading, *at)])
 
 
+def primitives(root: Any) -> list[tuple[ptx.Primitive, list[Expr]]]:
+    """Each call of one of our primitives, as its record and arguments."""
+    return [found for call in find(root, tvm.ir.Call) if (found := ptx.decode(call))]
+
+
 def stores(root: Any, buffer: Buffer) -> list[Stmt]:
     return find(root, tirx.BufferStore, lambda store: store.buffer.same_as(buffer))
 
@@ -216,3 +228,17 @@ def strides(buffer: Buffer) -> list[Expr]:
 
 def has_dense_rows(buffer: Buffer) -> bool:
     return static(strides(buffer)[-1]) == 1
+
+
+def region(load: Expr) -> Any:
+    return tirx.BufferRegion(
+        load.source, [tvm.ir.Range.from_min_extent(i, 1) for i in load.indices]
+    )
+
+
+def with_root(func: tirx.PrimFunc, body: Stmt, more: Iterable[Buffer]) -> tirx.PrimFunc:
+    """The function with another body in its root block, and further buffers allocated there."""
+    old = func.body.block
+    buffers = [*old.alloc_buffers, *more]
+    root = s_tir.SBlock([], [], [], old.name_hint, body, None, buffers, [], old.annotations)
+    return func.with_body(s_tir.SBlockRealize([], True, root))

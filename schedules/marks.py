@@ -13,6 +13,10 @@ STEP = "tirk.step"  # marks the function as one for our passes
 STAGES = "tirk.stages"
 IN_FLIGHT = "tirk.in_flight"
 SPECIALIZE = "tirk.specialize"
+PROMOTE = "tirk.promote"  # each step's sum starts afresh, and is then added to the whole in fp32
+
+# On a helper's loop over threads, whose guards all bound rising indices from above.
+INTERIOR = "tirk.interior"
 
 # On the outer loop of a tile copy.
 COPY = "tirk.copy"  # who copies: one of ENGINES, or LDMATRIX

@@ -109,7 +109,10 @@ class Kernel:
         if self._apply is None:
             return self.program
         try:
-            sch = tvm.s_tir.Schedule(single_assignment(self.program))
+            func = single_assignment(self.program)
+            if isinstance(self._apply, recipes.Spec):
+                func = self._apply.prepare(func)
+            sch = tvm.s_tir.Schedule(func)
             if realigned:
                 schedules.realign(sch, realigned)
             self._apply(sch)

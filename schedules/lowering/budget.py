@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
-import tvm
 from tvm import tirx
 
-from intrinsics import ptx
 from intrinsics.archs import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARPGROUP
+from intrinsics.instruction import Instruction
 from intrinsics.sync import SetMaxRegisters
 
 from .. import ir
@@ -25,6 +24,7 @@ GRAIN = 8
 LEAST_SPARE, AMPLE_SPARE = 20, 64
 # What a deferred store needs beside its arrays, if it is not to spill.
 DEFER_SPARE = 40
+INSTRUCTION_SPARE = 26
 PRODUCER_REGISTERS = (40, 32, 24)
 MOST_BY_SETMAXNREG = 232
 
@@ -74,15 +74,22 @@ def _shares(consumers: int, blocks_per_sm: int) -> tuple[int, int]:
 @per_launch
 def check_registers(launch: Stmt) -> Stmt:
     threads = launches.thread_count(launch)
-    decoded = (ptx.decode(call) for call in ir.find(launch, tvm.ir.Call))
-    raised = [
-        found[0].count for found in decoded if found and isinstance(found[0], SetMaxRegisters)
-    ]
-    limit = max(raised, default=at_launch(threads, launches.blocks_per_sm(launch)))
+    at_start = at_launch(threads, launches.blocks_per_sm(launch))
+    primitives = [primitive for primitive, _ in ir.primitives(launch)]
+    raised = [each.count for each in primitives if isinstance(each, SetMaxRegisters)]
+    limit = max(raised, default=at_start)
     if held(launch) + LEAST_SPARE > limit:
         raise ScheduleError(
             f"each thread would hold {held(launch)} registers of tiles and need {LEAST_SPARE} more,"
             f" where {limit} are allowed in a block of {threads} threads; use a smaller tile or"
             " more workers, or don't defer the store"
         )
+    for instruction in (each for each in primitives if isinstance(each, Instruction)):
+        # ptxas holds a single instruction to what a thread has before any setmaxnreg.
+        needed = len(instruction.operands[0].registers) + INSTRUCTION_SPARE
+        if needed > at_start:
+            raise ScheduleError(
+                f"{instruction.form} needs {needed} registers, and in a block of {threads} threads"
+                f" each starts with {at_start}; use a narrower tile or fewer workers"
+            )
     return launch

@@ -10,6 +10,9 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Stmt
 from .launches import GRID, LAUNCH, WORKER, section
 
+# An extent such as min(K, 2) is as good as fixed; one that only its type bounds is not.
+MAX_EXTENT = 2**16
+
 
 def stock(*passes: tvm.transform.Pass, func: tirx.PrimFunc) -> tirx.PrimFunc:
     return tvm.transform.Sequential(passes)(tvm.IRModule({"main": func}))["main"]
@@ -73,8 +76,8 @@ def tidy_tiles(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _tidy(body: Stmt, old: Buffer) -> Stmt:
-    shape = [ir.static(ir.simplify(extent)) for extent in old.shape]
-    if None in shape:
+    shape = [tvm.sym.Analyzer().const_int_bound(extent).max_value for extent in old.shape]
+    if max(shape, default=0) > MAX_EXTENT:
         raise ScheduleError(
             f"{old.name} has the shape {list(old.shape)}, which is not fixed; compute it at a loop"
             " inside the tile"

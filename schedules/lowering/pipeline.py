@@ -19,9 +19,10 @@ from .budget import check_registers
 from .clusters import form_clusters
 from .defer import defer_stores
 from .handwritten import lower_handwritten
+from .interior import split_interior
 from .launches import Pass
 from .lowered import SHARED_MAP, Lowered, run_pipeline
-from .overlap import overlap_launches
+from .overlap import drop_restrict, overlap_launches
 from .prefetch import prefetch
 from .registers import assign_registers
 from .roles import split_roles
@@ -52,6 +53,7 @@ def passes(arch: Arch) -> list[Pass]:
         front.mark_launches,
         front.tidy_tiles,
         declare_workspace,
+        split_interior,
         # Who works on which tile.
         bind_workers,
         form_clusters,
@@ -123,6 +125,7 @@ def lower(func: tirx.PrimFunc, arch: Arch) -> Lowered:
         stock.AnnotateEntryFunc(),
         stock.SplitHostDevice(),
         name_shared_memory,
+        drop_restrict,
         stock.MakePackedAPI(),
     ]
     ours = tvm.transform.Sequential(everything)

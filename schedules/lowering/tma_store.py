@@ -22,6 +22,7 @@ from ..ir import Buffer, Expr, Stmt
 from . import budget, launches
 from .allocator import address
 from .fragments import Elementwise, Fragments, fragments
+from .lowered import ALIGNMENT
 from .nests import inside
 from .registers import matrix_row
 from .stores import PACKED_TYPES, output_origin, packed_pair, wants_tma
@@ -60,7 +61,7 @@ def _lower(launch: Stmt, loop: Stmt, work: Elementwise) -> Stmt:
     thread, warps = launches.thread_index(launch), launches.thread_count(launch) // WARP
     itemsize, columns = ir.itemsize(output), int(work.held.buffer.shape[1])
     swizzle = max(width for width in SWIZZLES if not width or columns * itemsize % width == 0)
-    width = swizzle // itemsize or columns
+    width = (swizzle or ALIGNMENT) // itemsize
     pieces = work.held.elements * WARP // (ROWS * width)
     # Two slots alternate, unless a tile's last piece and the next tile's first would share one.
     shape = (warps, 2 - pieces % 2, ROWS, width)
@@ -98,24 +99,26 @@ def _finish(work: Elementwise, origin: Expr, thread: Expr) -> tuple[Buffer, Stmt
     if not ir.find(store.value, ir.Load, lambda load: load.source.scope() == "global"):
         return results, compute(store.value)
     corner = markers.offset(origin, *(size - 1 for size in ir.static_shape(work.held.buffer)))
-    at_edge = compute(_kept_inside(work, origin))
+    at_edge = compute(_kept_inside(store))
     return results, tirx.IfThenElse(inside(corner), compute(store.value), at_edge)
 
 
-def _kept_inside(work: Elementwise, origin: Expr) -> Expr:
+def _kept_inside(store: Stmt) -> Expr:
     """The value, with no stray load where it is computed past the edge only to be clipped."""
-    output = origin.source
-    limits = zip(
-        (work.row, work.column), list(origin.indices)[-2:], list(output.shape)[-2:], strict=True
-    )
-    nearest = {var: tirx.min(var, size - 1 - first) for var, first, size in limits}
+
+    def clamped(index: Expr, size: Expr) -> Expr:
+        # As unsigned, a negative index is too large as well.
+        return tirx.min(index.astype("uint32"), (size - 1).astype("uint32")).astype(index.ty.dtype)
 
     def keep(load: Expr) -> Expr | None:
-        if load.source.same_as(output):  # the nearest element is another thread's to overwrite
-            return tirx.if_then_else(inside(load), load, tirx.const(0, output.dtype))
-        return ir.substitute(load, nearest) if load.source.scope() == "global" else None
+        buffer = load.source
+        if buffer.same_as(store.buffer):  # the nearest element is another thread's to overwrite
+            return tirx.if_then_else(inside(load), load, tirx.const(0, buffer.dtype))
+        if buffer.scope() != "global":
+            return None
+        return buffer[tuple(map(clamped, load.indices, buffer.shape))]
 
-    return ir.rewrite(work.nest.store.value, ir.Load, keep)
+    return ir.rewrite(store.value, ir.Load, keep)
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,7 @@ def bind_workers(launch: Stmt) -> Stmt:
     }
     if workers and prod(counts) == counts[0]:
         digits[workers[0].loop_var] = worker
-    body = ir.substitute(body, digits)
-    for loop in reversed(grid):
-        body = ir.with_body(loop, body)
+    body = ir.inside_loops(grid, ir.substitute(body, digits))
     number = thread if width == 1 else WarpUniform()(thread // width)
     notes = {launches.THREAD: 1, launches.WORKER_THREADS: width}
     work = launches.section(launches.WORK, body)

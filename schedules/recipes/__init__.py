@@ -13,7 +13,7 @@ from . import knobs as knob_text
 from .knobs import Knobs
 
 if TYPE_CHECKING:
-    from tvm import s_tir
+    from tvm import s_tir, tirx
 
 __all__ = ["LADDER", "RECIPES", "Recipe", "Spec", "resolve"]
 
@@ -24,7 +24,7 @@ _HOPPER = ("in_flight", "specialize", "persist", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {
     "simt": ("tile", "threads", *_SHARED),
     "mma": ("tile", "warps", "form", *_SHARED),
-    "wgmma": ("tile", "consumers", "form", *_SHARED, *_HOPPER),
+    "wgmma": ("tile", "consumers", "form", "a_source", *_SHARED, *_HOPPER),
 }
 
 
@@ -44,22 +44,33 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Spec:
-    """A recipe with its knobs set. Call it on a schedule."""
+    """A recipe with its knobs set; `given` are those that were named. Call it on a schedule."""
 
     recipe: Recipe
     knobs: Knobs
+    given: frozenset[str]
+
+    def prepare(self, func: tirx.PrimFunc) -> tirx.PrimFunc:
+        """The loop nest to schedule: `func`, or its like that this recipe's instructions can do."""
+        from ..transforms.rewrites import for_tensor_cores
+        from .fitting import form_asked
+
+        family = self.recipe.family
+        return func if family == "simt" else for_tensor_cores(func, form_asked(family, self.knobs))
 
     def __call__(self, sch: s_tir.Schedule) -> None:
+        from ..transforms.recognise import find_matmul
         from . import families
+        from .fitting import fitted
 
-        getattr(families, self.recipe.family)(sch, self.knobs)
+        mm = find_matmul(sch)
+        knobs = fitted(self.recipe.family, self.knobs, self.given, mm)
+        getattr(families, self.recipe.family)(mm, knobs)
 
     def __str__(self) -> str:
-        now = replace(self.recipe, defaults=self.knobs).knobs
-        changed = [
-            f"{name}={text}" for name, text in now.items() if text != self.recipe.knobs[name]
-        ]
-        return self.recipe.name + f":{','.join(changed)}" * bool(changed)
+        texts = replace(self.recipe, defaults=self.knobs).knobs
+        named = [f"{name}={text}" for name, text in texts.items() if name in self.given]
+        return self.recipe.name + f":{','.join(named)}" * bool(named)
 
 
 def _climb(*rungs: tuple[str, str, str, dict[str, Any]]) -> dict[str, Recipe]:
@@ -122,7 +133,7 @@ def resolve(spec: str) -> Spec:
                 f"give {knob} one value, as in {recipe.name}:{knob}={recipe.knobs[knob]}"
             )
         changes[knob] = knob_text.parse(knob, text)
-    return Spec(recipe, replace(recipe.defaults, **changes))
+    return Spec(recipe, replace(recipe.defaults, **changes), frozenset(changes))
 
 
 def _known(what: str, name: str, names: Iterable[str]) -> str:

@@ -2,52 +2,52 @@
 
 from __future__ import annotations
 
-from tvm import s_tir
-
 import schedules
 from intrinsics.archs import WARPGROUP
+from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir
 from ..lowering import budget
-from ..marks import THREADS, TMA
+from ..marks import PROMOTE, THREADS, TMA
 from ..transforms.matmul import Matmul
+from .fitting import WGMMA_MOST_COLUMNS, form_asked, needs_repacking
 from .knobs import DEFERRED, Knobs
 
 WGMMA_ROWS = 64
-WGMMA_MOST_COLUMNS = 256
 
 
-def simt(sch: s_tir.Schedule, knobs: Knobs) -> None:
+def simt(mm: Matmul, knobs: Knobs) -> None:
     """Each thread sums a small tile of its own with plain multiply-adds."""
-    mm = schedules.find_matmul(sch)
     schedules.tile(mm, block=knobs.tile, workers=knobs.threads)
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
     schedules.pipeline(mm, stages=knobs.stages)
     schedules.rasterize(mm, knobs.raster)
     # With K outermost, each value read from shared memory serves a whole row or column of sums.
-    i, j, k = mm.i, mm.j, mm.k
+    sch, i, j, k = mm.sch, mm.i, mm.j, mm.k
     sch.reorder(k, i, j)
     for loop in (i, j, *sch.get_loops(mm.init)[-2:], *sch.get_loops(mm.epilogue)[-2:]):
         sch.unroll(loop)
 
 
-def mma(sch: s_tir.Schedule, knobs: Knobs) -> None:
+def mma(mm: Matmul, knobs: Knobs) -> None:
     """Each warp loads fragments with ldmatrix and multiplies them with mma."""
-    mm = schedules.find_matmul(sch)
+    if needs_repacking("mma", knobs, mm):
+        schedules.repack(mm)
     schedules.tile(mm, block=knobs.tile, workers=knobs.warps)
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
-    schedules.tensorize(mm, knobs.form or "mma")
+    schedules.tensorize(mm, form_asked("mma", knobs))
     schedules.pipeline(mm, stages=knobs.stages)
     schedules.rasterize(mm, knobs.raster)
 
 
-def wgmma(sch: s_tir.Schedule, knobs: Knobs) -> None:
+def wgmma(mm: Matmul, knobs: Knobs) -> None:
     """Warpgroups multiply straight from shared memory."""
-    mm = schedules.find_matmul(sch)
+    if needs_repacking("wgmma", knobs, mm):
+        schedules.repack(mm)
     consumers = _consumers(knobs)
     schedules.tile(mm, block=knobs.tile, workers=consumers)
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
-    schedules.tensorize(mm, knobs.form or "wgmma")
+    schedules.tensorize(mm, form_asked("wgmma", knobs), knobs.a_source)
     schedules.pipeline(mm, stages=knobs.stages, in_flight=knobs.in_flight)
     schedules.rasterize(mm, knobs.raster)
     if knobs.specialize:
@@ -83,7 +83,9 @@ def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     if not store.body.indices[-1].same_as(store.iter_vars[-1].var):
         return THREADS  # a transposed result
     elements = knobs.tile[0] * knobs.tile[1] // (consumers * WARPGROUP)
-    needed = elements + elements * ir.itemsize(store.body.buffer) // 4
+    (sums,) = {read.source for read in store.reads if read.source.scope() == REGISTERS}
+    copies_of_sums = 2 if PROMOTE in mm.sch.get(mm.step).annotations else 1
+    needed = elements * (copies_of_sums * ir.itemsize(sums) + ir.itemsize(store.body.buffer)) // 4
     available = (
         budget.for_consumers(consumers * WARPGROUP)
         if knobs.specialize

@@ -66,6 +66,7 @@ class Knobs:
     copy: str = _knob(THREADS, _word(*ENGINES))
     swizzle: int = _knob(128, _integer)
     form: str | None = _knob(None, _or_auto(str))
+    a_source: str | None = _knob(None, _or_auto(_word("smem", "reg")))
     stages: int = _knob(1, _integer)
     in_flight: int = _knob(0, _integer)
     specialize: bool = _knob(False, _switch)

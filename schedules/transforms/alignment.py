@@ -8,11 +8,9 @@ from tvm import s_tir
 
 from .. import marks
 from ..errors import ScheduleError
+from .helpers import through_workspace
 from .matmul import verb
 from .recognise import find_matmul
-
-HELPER_THREADS = 256
-HELPER_ELEMENTS = 8
 
 
 @verb
@@ -29,13 +27,6 @@ def realign(sch: s_tir.Schedule, names: Iterable[str]) -> None:
     mm = find_matmul(sch)
     for operand in (mm.a, mm.b):
         if operand.name in wanted:
-            copy = sch.cache_read(mm.block, mm.read_index(operand), "global", [mm.block])
-            *rows, columns = sch.get_loops(copy)
-            block, turn, thread = sch.split(columns, [None, HELPER_ELEMENTS, HELPER_THREADS])
-            sch.reorder(thread, turn)
-            sch.bind(sch.fuse(*rows), "blockIdx.y")
-            sch.bind(block, "blockIdx.x")
-            sch.bind(thread, "threadIdx.x")
-            sch.unroll(turn)
+            through_workspace(mm, operand)
     root = sch.get_sblock(sch.mod[sch.func_working_on].body.block.name_hint)
     sch.annotate(root, marks.UNALIGNED, wanted)

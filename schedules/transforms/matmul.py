@@ -50,9 +50,11 @@ class Matmul:
         block: Block,
         operands: tuple[ir.Buffer, ir.Buffer],
         extents: tuple[ir.Expr, ir.Expr, ir.Expr],
+        helpers: list[Block],
         elementwise: list[Block],
     ) -> None:
-        self.sch, self.block, self.extents, self.elementwise = sch, block, extents, elementwise
+        self.sch, self.block, self.extents = sch, block, extents
+        self.helpers, self.elementwise = helpers, elementwise
         self.a, self.b = operands
 
     if not TYPE_CHECKING:
@@ -78,17 +80,7 @@ class Matmul:
         """The innermost loop that one of the block's axes, ordered (..., M, N, K), is made of."""
         if "substep" in vars(self):
             raise ScheduleError("tensorize has replaced the loops i, j and k with an instruction")
-        loops, block = self.sch.get_loops(self.block), self.sch.get(self.block)
-        (realize,) = ir.find(
-            self.sch.get(loops[-1]), s_tir.SBlockRealize, lambda node: node.block.same_as(block)
-        )
-        value = realize.iter_values[axis]
-        found = [loop for loop in loops if ir.uses(value, self.sch.get(loop).loop_var)]
-        if not found:
-            raise ScheduleError(
-                f"no loop runs over the {'MNK'[axis]} axis of {ir.quote(block.body)}"
-            )
-        return found[-1]
+        return innermost(self.sch, self.block, axis)
 
     def operands(self) -> tuple[ir.Expr, ir.Expr]:
         """The loads of A and B in the block as it stands, from wherever they have been staged."""
@@ -110,6 +102,17 @@ class Matmul:
         if key in self.sch.get(loop).annotations:
             self.sch.unannotate(loop, key)
         self.sch.annotate(loop, key, value)
+
+
+def innermost(sch: s_tir.Schedule, block: Block, axis: int) -> Loop:
+    loops, node = sch.get_loops(block), sch.get(block)
+    (realize,) = ir.find(sch.get(loops[-1]), s_tir.SBlockRealize, lambda r: r.block.same_as(node))
+    found = [loop for loop in loops if ir.uses(realize.iter_values[axis], sch.get(loop).loop_var)]
+    if not found:
+        raise ScheduleError(
+            f"no loop runs over {node.iter_vars[axis].var} in {ir.quote(node.body)}"
+        )
+    return found[-1]
 
 
 def read_index(sch: s_tir.Schedule, block: Block, buffer: ir.Buffer) -> int:

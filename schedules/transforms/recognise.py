@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+import tvm
 from tvm import s_tir, tirx
 
 from .. import ir
@@ -13,7 +14,7 @@ from .matmul import Matmul, verb
 
 @verb
 def find_matmul(sch: s_tir.Schedule) -> Matmul:
-    """The function's one reduction, and the elementwise blocks that will be its epilogue."""
+    """The function's matmul, the helpers before it, and the blocks that will be its epilogue."""
     if not isinstance(sch, s_tir.Schedule):
         raise TypeError(f"find_matmul takes a tvm.s_tir.Schedule, not {type(sch).__name__}")
     func = sch.mod[sch.func_working_on]
@@ -21,19 +22,30 @@ def find_matmul(sch: s_tir.Schedule) -> Matmul:
     reductions = [block for block in blocks if _reduced(block)]
     if not reductions:
         raise ScheduleError("found no matmul: no block has a reduction axis, as in remap('SSR')")
-    if len(reductions) > 1:
-        _refuse(reductions[1].body, "is a second reduction; build each as a function of its own")
-    (block,) = reductions
-    elementwise = [other for other in blocks if not other.same_as(block)]
+    block = next((each for each in reductions if len(each.reads) > 1), reductions[0])
     a, b, axes = _read_product(block)
-    _check_dataflow(func, blocks, block, (a, b))
+    helpers = _helpers(blocks[: _position(block, blocks)], {a.source, b.source})
+    elementwise = [other for other in blocks if _position(other, [block, *helpers]) < 0]
+    _check_dataflow(func, blocks, block, helpers, (a, b))
     found = sch.get_sblock(block.name_hint)
     order = [_position(axis, [own.var for own in block.iter_vars]) for axis in axes]
     if order != sorted(order):
         sch.reorder_block_iter_var(found, order)
     m, n, k = (block.iter_vars[position].dom.extent for position in order[-3:])
-    rest = [sch.get_sblock(other.name_hint) for other in elementwise]
-    return Matmul(sch, found, (a.source, b.source), (m, n, k), rest)
+    before, after = (
+        [sch.get_sblock(each.name_hint) for each in group] for group in (helpers, elementwise)
+    )
+    return Matmul(sch, found, (a.source, b.source), (m, n, k), before, after)
+
+
+def _helpers(earlier: list[Any], operands: set[ir.Buffer]) -> list[Any]:
+    """The blocks before the matmul that can't be fused: sums, and what they or it depend on."""
+    needed, helpers = set(operands), []
+    for block in reversed(earlier):
+        if block.body.buffer in needed or _reduced(block):
+            needed |= {read.source for read in block.reads}
+            helpers.append(block)
+    return helpers[::-1]
 
 
 def plain_blocks(func: tirx.PrimFunc) -> list[Any]:
@@ -113,23 +125,34 @@ def _is_operand(load: ir.Expr, batch: list[Any], outer: Any, k: Any) -> bool:
 
 
 def _vanishes(term: ir.Expr) -> bool:
-    """Whether zeros past the end of K add nothing."""
-    zeroed = ir.simplify(ir.rewrite(term, ir.Load, lambda load: tirx.const(0, load.source.dtype)))
-    for_integers = ir.rewrite(zeroed, tirx.Cast, lambda cast: cast.value)
-    constants = ir.find(for_integers, (tirx.IntImm, tirx.FloatImm))
-    return all(constant.value == 0 for constant in constants) and not ir.find(zeroed, tirx.Var)
+    """Whether the term is 0 when all its loads are, so that zeros past the end of K add nothing."""
+    if isinstance(term, tirx.Cast):
+        return _vanishes(term.value)
+    if isinstance(term, tvm.ir.Call):
+        return term.op.name.endswith(("reinterpret", "popcount")) and _vanishes(term.args[0])
+    if isinstance(term, tirx.Add | tirx.Sub | tirx.BitwiseXor):
+        return _vanishes(term.a) and _vanishes(term.b)
+    if isinstance(term, tirx.Mul | tirx.BitwiseAnd | tirx.LShift | tirx.RShift):
+        sides = [side for side in (term.a, term.b) if ir.find(side, ir.Load)]
+        return bool(sides) and all(map(_vanishes, sides))
+    return isinstance(term, ir.Load)
 
 
 def _check_dataflow(
-    func: tirx.PrimFunc, blocks: list[Any], matmul: Any, operands: tuple[ir.Expr, ir.Expr]
+    func: tirx.PrimFunc,
+    blocks: list[Any],
+    matmul: Any,
+    helpers: list[Any],
+    operands: tuple[ir.Expr, ir.Expr],
 ) -> None:
-    """All the other blocks must fold into one expression for one element of one output."""
+    """All blocks but the helpers must fold into one expression for one element of one output."""
     written: set[ir.Buffer] = set()
     sums = {matmul.body.buffer}
     for block in blocks:
         store, target = block.body, block.body.buffer
-        if any(target.same_as(operand.source) for operand in operands):
-            _refuse(store, "writes an operand of the matmul; only blocks after it can be fused")
+        is_helper = _position(block, helpers) >= 0
+        if not is_helper and any(target.same_as(operand.source) for operand in operands):
+            _refuse(store, "overwrites an operand of the matmul; write to another buffer")
         if target in written:
             _refuse(store, f"writes {target.name} again; give each block a buffer of its own")
         written.add(target)
@@ -137,7 +160,11 @@ def _check_dataflow(
             _refuse(store, "writes a second output; only the last block may write a parameter")
         if block.same_as(matmul):
             continue
-        if not _spans(block, list(store.indices)) or not covers(block, ir.element(store)):
+        if _reduced(block) and not (is_helper and _sums_rows(block)):
+            _refuse(store, "is a second reduction; build it as a function of its own")
+        if not _spans(block, [*store.indices, *_reduced(block)]) or not covers(
+            block, ir.element(store)
+        ):
             _refuse(store, "is not elementwise: it must write each element of its buffer once")
         loads = [load for load in ir.find(store.value, ir.Load) if load.source in sums]
         for load in loads:
@@ -147,6 +174,10 @@ def _check_dataflow(
         sums |= {target} if loads else set()
     if blocks[-1].body.buffer not in sums:
         _refuse(blocks[-1].body, "doesn't use the matmul's result; build it separately")
+
+
+def _sums_rows(block: Any) -> bool:
+    return len(_reduced(block)) == 1 and len(block.reads) == 1 and len(block.body.indices) > 0
 
 
 def _spans(block: Any, indices: list[ir.Expr]) -> bool:

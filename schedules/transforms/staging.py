@@ -26,7 +26,7 @@ def stage(mm: Matmul, copy: str = marks.THREADS, swizzle: int = 0) -> None:
     mm.note(mm.step, marks.STAGES, 1)
     mm.copies = []
     for operand, original in zip(mm.operands(), (mm.a, mm.b), strict=True):
-        block = sch.cache_read(mm.block, mm.read_index(operand.source), SHARED)
+        block = sch.cache_read(mm.block, mm.read_index(operand.source), SHARED, [mm.block])
         sch.compute_at(block, mm.step, preserve_unit_loops=True)
         if not operand.source.same_as(original):
             (padding,) = sch.get_producers(block)

@@ -10,14 +10,17 @@ from intrinsics.tensor_intrins import REGISTERS, Spelling
 
 from .. import ir, marks
 from ..errors import ScheduleError
-from .matmul import Matmul, verb
+from .matmul import Matmul, choice, verb
 
 FAMILIES = ("mma", "wgmma")
 
 
 @verb
-def tensorize(mm: Matmul, form: str | Form) -> None:
-    """Multiply with one form, or with the largest of "mma" or "wgmma" that fits a worker's tile."""
+def tensorize(mm: Matmul, form: str | Form, a_source: str | None = None) -> None:
+    """Multiply with one form, or with the largest of "mma" or "wgmma" that fits a worker's tile.
+
+    With `a_source="reg"`, wgmma takes A from registers.
+    """
     mm.once("tensorize")
     sch = mm.sch
     if "copies" not in vars(mm):
@@ -25,6 +28,11 @@ def tensorize(mm: Matmul, form: str | Form) -> None:
     loops = mm.i, mm.j, mm.k
     extents = [int(sch.get(loop).extent) for loop in loops]
     chosen, spelling = _choose(mm, form, extents)
+    if a_source is not None:
+        choice("a_source", a_source, ("smem", "reg") if chosen.warpgroup else ("reg",))
+        chosen = intrinsics.lookup(chosen.opcode, a_source)
+    if promotes(mm, chosen):
+        mm.note(mm.step, marks.PROMOTE, 1)
 
     (mm.fragment_m, i), (mm.fragment_n, j), (substep, k) = (
         sch.split(loop, [None, size])
@@ -45,6 +53,12 @@ def tensorize(mm: Matmul, form: str | Form) -> None:
     mm.substep = substep
     for loop in (substep, mm.fragment_m, mm.fragment_n):
         sch.unroll(loop)
+
+
+def promotes(mm: Matmul, form: Form) -> bool:
+    """fp8 wgmma keeps only 13 fraction bits of its fp32 sums, which a program must agree to."""
+    is_short = form.warpgroup and form.a.is_float and form.a.bits == 8 and form.d.bits == 32
+    return is_short and not mm.sch.mod[mm.sch.func_working_on].attrs.get(marks.FAST_SUMS, False)
 
 
 def computing(mm: Matmul, asked: str | Form) -> list[tuple[Form, Spelling]]:
@@ -77,7 +91,7 @@ def _candidates(asked: str | Form, mm: Matmul) -> list[Form]:
             if form.family == asked and markers.storage_type(form.a) == str(mm.a.dtype)
         ]
         source = "smem" if asked == "wgmma" else "reg"
-        return [form for form in family if _tiles(form) and form.a_source == source]
+        return [f for f in family if _tiles(f) and f.a_source == source and not f.satfinite]
     if not isinstance(asked, str | Form):
         raise TypeError(f"tensorize takes 'mma', 'wgmma', an opcode or a form, not {asked!r}")
     try:
@@ -90,7 +104,7 @@ def _candidates(asked: str | Form, mm: Matmul) -> list[Form]:
 
 
 def _tiles(form: Form) -> bool:
-    return not form.sparse and form.products == 1 and not form.satfinite
+    return not form.sparse and form.products == 1
 
 
 def _spelling(mm: Matmul, form: Form) -> Spelling | None:

@@ -9,7 +9,8 @@ from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, marks
 from ..errors import ScheduleError
-from .matmul import Block, Matmul, count, counts, read_index, verb
+from .helpers import launch
+from .matmul import Block, Matmul, count, counts, verb
 
 MAX_TILE = 1024
 MAX_RASTER = 1024
@@ -22,7 +23,7 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     """Give each block an (M, N) tile, summed K at a time, and fuse the epilogue into it.
 
     `workers` divide the tile along (M, N) and hold their sums in registers. A worker is a thread,
-    or after `tensorize` as many threads as the instruction takes.
+    or after `tensorize` as many threads as the instruction takes. Each helper becomes a launch.
     """
     mm.once("tile")
     sch = mm.sch
@@ -34,6 +35,9 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     batch = [mm.innermost(axis) for axis in range(len(sch.get(mm.block).iter_vars) - 3)]
     if len(sch.get_loops(mm.block)) != len(batch) + 3:
         raise ScheduleError("tile needs one loop for each axis; split or fuse them afterwards")
+
+    for helper in mm.helpers:
+        launch(sch, helper)
 
     # Whole tiles only: copies will fill the excess with zeros, and stores will skip it.
     sch.pad_einsum(mm.block, [1] * len(batch) + sizes)
@@ -78,9 +82,12 @@ def _fold_epilogue(mm: Matmul) -> Block | None:
             f"can't fuse {ir.quote(store)}: it reads elements of {store.buffer.name} that other"
             " threads overwrite; write to another buffer"
         )
-    if old_values:
-        # TVM moves no block that reads its own output. Reading just the element it writes is safe.
-        sch.unsafe_hide_buffer_access(last, "read", [read_index(sch, last, store.buffer)])
+    # TVM inlines no block that reads its own output, or a second block's. But reading just the
+    # element that it writes is safe, and so is reading what an earlier launch wrote.
+    sums = sch.get(mm.block).body.buffer
+    others = [n for n, read in enumerate(sch.get(last).reads) if not read.source.same_as(sums)]
+    if others:
+        sch.unsafe_hide_buffer_access(last, "read", others)
     return last
 
 

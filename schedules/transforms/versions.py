@@ -41,11 +41,7 @@ def single_assignment(func: tirx.PrimFunc) -> tirx.PrimFunc:
             body, block, _renamed(block, latest if block.init is None else written, written)
         )
         latest = written
-    if not added:
-        return func
-    allocated = [*root.alloc_buffers, *added]
-    root = s_tir.SBlock([], [], [], root.name_hint, body, None, allocated, [], root.annotations)
-    return func.with_body(s_tir.SBlockRealize([], True, root))
+    return ir.with_root(func, body, added) if added else func
 
 
 def _replaces_buffer(block: Any) -> bool:

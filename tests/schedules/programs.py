@@ -3,6 +3,9 @@
 from tvm import tirx
 from tvm.script import tirx as T
 
+from intrinsics import markers
+from schedules import marks
+
 
 def sizes(shape=None):
     return shape or [tirx.Var(name, "int32") for name in "MNK"]
@@ -175,5 +178,55 @@ def plain(dtype, accumulator, shape=None):
                 with T.init():
                     C[vi, vj] = tirx.const(0, accumulator)
                 C[vi, vj] += A[vi, vk].astype(accumulator) * B[vj, vk].astype(accumulator)
+
+    return product
+
+
+def typed(types, layout="nt", fast=False):
+    """Any type that a form takes; sub-byte ones are words along K."""
+    M, N, K = sizes()
+    a_major, b_major, total = layout[0] == "n", layout[1] == "t", types.d.carrier
+
+    @T.prim_func(s_tir=True)
+    def product(
+        A: T.Buffer(markers.stored(M, K, a_major), markers.storage_type(types.a)),
+        B: T.Buffer(markers.stored(N, K, b_major), markers.storage_type(types.b)),
+        C: T.Buffer((M, N), total),
+    ):
+        T.func_attr({marks.FAST_SUMS: fast})
+        for i, j, k in T.grid(M, N, K):
+            with T.sblock("C"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    C[vi, vj] = tirx.const(0, total)
+                C[vi, vj] += markers.term(
+                    types, A[markers.stored(vi, vk, a_major)], B[markers.stored(vj, vk, b_major)]
+                )
+
+    return product
+
+
+def scaled_operand():
+    """A block before the matmul prepares A."""
+    M, N, K = sizes()
+
+    @T.prim_func(s_tir=True)
+    def product(
+        X: T.Buffer((M, K), "float32"),
+        gain: T.Buffer((K,), "float32"),
+        B: T.Buffer((N, K), "float16"),
+        C: T.Buffer((M, N), "float32"),
+    ):
+        A = T.sblock_alloc_buffer((M, K), "float16")
+        for i, k in T.grid(M, K):
+            with T.sblock("A"):
+                vi, vk = T.axis.remap("SS", [i, k])
+                A[vi, vk] = (X[vi, vk] * gain[vk]).astype("float16")
+        for i, j, k in T.grid(M, N, K):
+            with T.sblock("C"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    C[vi, vj] = T.float32(0)
+                C[vi, vj] += A[vi, vk].astype("float32") * B[vj, vk].astype("float32")
 
     return product

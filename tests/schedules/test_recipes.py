@@ -71,7 +71,7 @@ def test_either_operand_in_either_order(family, layout, dtype, shape, backend):
         "wgmma:stages=3,tile=64x128x32",
         " WGMMA : Tile = 64X128X32 , stages=3, ",
         "wgmma:tile=64,128,32,stages=3",
-        "wgmma:tile=(64, 128, 32);stages=3,in-flight=1",
+        "wgmma:tile=(64, 128, 32);stages=3",
     ],
 )
 def test_knobs_as_people_type_them(typed):

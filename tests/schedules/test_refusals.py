@@ -32,6 +32,7 @@ def refused(schedule, *words, program=PROBLEM, arch="sm_90a"):
         ("wgmma:tile=128x256x64,stages=5", ["245,760", "232,448"]),
         ("wgmma:tile=256x256x64,stages=2", ["256 registers", "232 are allowed"]),
         ("wgmma:tile=192x256x64,stages=2,store=deferred", ["192 registers", "160 are allowed"]),
+        ("wgmma:tile=192x256x64,stages=3", ["154 registers", "starts with 128"]),
         ("wgmma:tile=96x256x64", ["along M", "96", "64"]),
         ("wgmma:tile=128x256x24", ["along K", "24", "16"]),
         ("wgmma:tile=128x256x64,consumers=3", ["256", "3 workers"]),

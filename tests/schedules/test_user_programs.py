@@ -38,6 +38,18 @@ def test_static_sizes(shape, family, backend):
     assert tirk.check(kernel, backend=backend).backend == backend
 
 
+@pytest.mark.parametrize("program", [programs.bias_relu, programs.alpha_beta])
+def test_an_epilogue_costs_the_top_rung_no_spill(program):
+    assert not tirk.build(program(), arch="sm_90a").resources.spill_bytes
+
+
+@pytest.mark.parametrize("shape", [(72, 40, 48), (37, 29, 45)], ids=["aligned", "unaligned"])
+def test_a_block_that_prepares_an_operand_is_a_launch_of_its_own(shape, backend):
+    kernel = tirk.build(programs.scaled_operand(), small("wgmma"), arch="sm_90a")
+    assert kernel.ptx.count(".entry") == 2
+    tirk.check(kernel, shape, backend=backend)
+
+
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
 def test_a_batch_axis_is_one_launch(family, backend):
     kernel = tirk.build(programs.batched(SHAPE), small(family), arch="sm_90a")

@@ -1,0 +1,74 @@
+"""A recipe's defaults are for 16-bit operands. Knobs left unset follow the types and the form."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from math import lcm
+from typing import Any
+
+import intrinsics
+from intrinsics import Form
+from intrinsics.archs import SM_90A
+from intrinsics.descriptors import LINES
+
+from .. import ir
+from ..errors import ScheduleError
+from ..transforms.matmul import Matmul
+from ..transforms.tensorizing import computing, promotes
+from .knobs import Knobs
+
+ROW_BYTES = 128
+WGMMA_MOST_COLUMNS = 256
+STORE_STAGING_BYTES = 32 * 1024
+
+
+def form_asked(family: str, knobs: Knobs) -> str | Form:
+    try:
+        return intrinsics.lookup(knobs.form, knobs.a_source) if knobs.form else family
+    except ValueError as error:
+        raise ScheduleError(f"form: {error}") from None
+
+
+def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Knobs:
+    def unless_given(**changes: Any) -> Knobs:
+        return replace(knobs, **{name: new for name, new in changes.items() if name not in given})
+
+    asked = form_asked(family, knobs)
+    forms = [] if family == "simt" else [form for form, _ in computing(mm, asked)]
+    if not forms:
+        return knobs
+    form, depth = forms[0], ROW_BYTES // ir.itemsize(mm.a)
+    if family == "mma":
+        warps = (2, 4) if form.d.bits == 64 else knobs.warps
+        return unless_given(tile=(*knobs.tile[:2], depth), warps=warps)
+
+    rows, columns = knobs.tile[:2]
+    if promotes(mm, form):  # the partial sums need registers too, so they come in two halves
+        rows, columns = columns, rows
+    elif form.d.bits == 16:
+        rows *= 2
+    if isinstance(asked, Form):
+        width = asked.shape[1]
+        # If it can, the tile's columns are such that two blocks can share its rows of B.
+        steps = [step for step in (lcm(width, 2 * LINES), width) if step <= columns]
+        rows, columns = (rows, columns // steps[0] * steps[0]) if steps else (columns, width)
+    knobs = unless_given(tile=(rows, columns, depth))
+    rows, columns, depth = knobs.tile
+    stage = (rows + columns) * depth * ir.itemsize(mm.a)
+    waits = promotes(mm, form) or knobs.a_source == "reg"
+    shares_a = rows > columns or columns % (2 * LINES)
+    return unless_given(
+        stages=max(
+            2, min(knobs.stages, (SM_90A.shared_bytes - STORE_STAGING_BYTES) // max(stage, 1))
+        ),
+        in_flight=0 if waits else knobs.in_flight,
+        cluster=knobs.cluster[::-1] if shares_a and "tile" not in given else knobs.cluster,
+    )
+
+
+def needs_repacking(family: str, knobs: Knobs, mm: Matmul) -> bool:
+    """ldmatrix and wgmma transpose only 16-bit items, and wgmma only whole swizzled panels."""
+    asked = form_asked(family, knobs)
+    narrow = isinstance(asked, Form) and asked.warpgroup and asked.shape[1] * 2 % ROW_BYTES
+    return ir.itemsize(mm.a) in (1, 4) or bool(narrow)

@@ -1,0 +1,132 @@
+"""Launches of their own, for the blocks that prepare what a matmul or its epilogue reads."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tvm import s_tir, tirx
+
+from intrinsics.tensor_intrins import REGISTERS
+
+from .. import ir, marks
+from .matmul import Block, Loop, Matmul, innermost, read_index, verb
+
+VECTOR_BYTES = 16
+WARP_LANES, WARPS = 32, 8
+
+
+@verb
+def repack(mm: Matmul) -> None:
+    """Copy each operand that isn't K-major to workspace that is. Apply it before `tile`.
+
+    Tensor cores can transpose only 16-bit types on the way in.
+    """
+    mm.once("tile")
+    k = mm.sch.get(mm.block).iter_vars[-1].var
+    for side, operand in zip("ab", mm.operands(), strict=True):
+        if not operand.indices[-1].same_as(k):
+            copy = through_workspace(mm, operand.source)
+            swapped = tirx.IndexMap.from_func(
+                lambda *at: [*at[:-2], at[-1], at[-2]], len(operand.indices), index_dtype="int32"
+            )
+            mm.sch.transform_layout(copy, ("write", 0), swapped, assume_injective_transform=True)
+            setattr(mm, side, mm.sch.get(copy).body.buffer)
+
+
+def through_workspace(mm: Matmul, operand: ir.Buffer) -> Block:
+    copy = mm.sch.cache_read(mm.block, mm.read_index(operand), "global", [mm.block])
+    mm.helpers.append(copy)
+    return copy
+
+
+def launch(sch: s_tir.Schedule, block: Block) -> None:
+    if sch.get(block).init is None:
+        _launch_elementwise(sch, block)
+    else:
+        _launch_sum(sch, block)
+
+
+def _launch_elementwise(sch: s_tir.Schedule, block: Block) -> None:
+    """Each thread writes 16 bytes of a row at a time; to transpose, it takes a square of them."""
+    node = sch.get(block)
+    *outer, column = node.body.indices
+    loads = ir.find(node.body.value, ir.Load)
+    uses = Counter(load.source for load in loads)
+    inputs = {
+        load.source: load.indices[-1]
+        for load in loads
+        if uses[load.source] == 1 and any(read.source.same_as(load.source) for read in node.reads)
+    }
+    crossing = [source for source, last in inputs.items() if outer and last.same_as(outer[-1])]
+    along = [source for source, last in inputs.items() if last.same_as(column)]
+    width = _vector(node.body.buffer)
+    height = max(map(_vector, crossing), default=1)
+
+    out = sch.cache_write(block, 0, REGISTERS)
+    *batch, rows, columns = _loops_by_axis(sch, out)
+    down, across = (WARP_LANES, WARPS) if crossing else (WARPS, WARP_LANES)
+    block_row, thread_row, row = sch.split(rows, [None, down, height])
+    block_column, thread_column, vector = sch.split(columns, [None, across, width])
+    sch.reorder(*batch, block_row, block_column, thread_row, thread_column, row, vector)
+    sch.compute_at(block, thread_column, preserve_unit_loops=True)
+    for source in crossing + along:
+        load = sch.cache_read(block, read_index(sch, block, source), REGISTERS, [block])
+        sch.compute_at(load, thread_column, preserve_unit_loops=True)
+        _unroll_inside(sch, load, thread_column, vectorize=True)
+    _unroll_inside(sch, block, thread_column, vectorize=False)
+    _unroll_inside(sch, out, thread_column, vectorize=True)
+    _bind(sch, [*batch, block_row, block_column], [thread_row, thread_column])
+    sch.annotate(thread_column, marks.INTERIOR, 1)
+
+
+def _launch_sum(sch: s_tir.Schedule, block: Block) -> None:
+    """A warp's lanes each sum a part of a row, and a second launch adds up the parts."""
+    _, lane = sch.split(_loops_of(sch, block)[1][0], [None, WARP_LANES])
+    parts = sch.rfactor(lane, -1)
+    for each, lanes in ((parts, 1), (block, 0)):
+        spatial, (along,) = _loops_of(sch, each)
+        *batch, rows = spatial[: len(spatial) - lanes]
+        block_row, thread_row = sch.split(rows, [None, WARPS if lanes else WARPS * WARP_LANES])
+        threads = [thread_row, *spatial[len(spatial) - lanes :]]
+        sch.reorder(*batch, block_row, *threads, along)
+        # Not compute_at, which would lose the guard on the last, partial turn along the row.
+        sch.reverse_compute_at(sch.cache_write(each, 0, REGISTERS), threads[-1])
+        _bind(sch, [*batch, block_row], threads)
+        sch.decompose_reduction(each, along)
+
+
+def _loops_of(sch: s_tir.Schedule, block: Block) -> tuple[list[Loop], list[Loop]]:
+    """A sum's loops over its result, in the result's order, and those that it sums over."""
+    node = sch.get(block)
+    loops = {axis.var: innermost(sch, block, n) for n, axis in enumerate(node.iter_vars)}
+    spatial = [loops.pop(index) for index in node.body.indices]
+    return spatial, list(loops.values())
+
+
+def _loops_by_axis(sch: s_tir.Schedule, copy: Block) -> list[Loop]:
+    """A cache block's loops, which follow its buffer's axes, with loops of one turn before them."""
+    loops = sch.get_loops(copy)
+    while len(loops) < 2:
+        loops = [sch.add_unit_loop(loops[0] if loops else copy), *loops]
+    return loops
+
+
+def _vector(buffer: ir.Buffer) -> int:
+    return max(1, VECTOR_BYTES // ir.itemsize(buffer))
+
+
+def _unroll_inside(sch: s_tir.Schedule, block: Block, loop: Loop, vectorize: bool) -> None:
+    loops = sch.get_loops(block)
+    depth = next(n for n, each in enumerate(loops) if sch.get(each).same_as(sch.get(loop)))
+    *outer, last = loops[depth + 1 :]
+    for each in outer:
+        sch.unroll(each)
+    (sch.vectorize if vectorize else sch.unroll)(last)
+
+
+def _bind(sch: s_tir.Schedule, blocks: list[Loop], threads: list[Loop]) -> None:
+    if len(blocks) > 3:
+        blocks = [sch.fuse(*blocks[:-2]), *blocks[-2:]]
+    for kind, loops in (("blockIdx", blocks), ("threadIdx", threads)):
+        for axis, loop in zip("xyz", reversed(loops), strict=False):
+            sch.bind(loop, f"{kind}.{axis}")
