@@ -61,11 +61,10 @@ class Kernel:
     def program(self) -> tirx.PrimFunc:
         return self.problem.program() if self.problem else self._source
 
-    @cached_property
+    @property
     def tir(self) -> str:
         """The host function, then the kernels that the CUDA is printed from."""
-        lowered = self._shown.lowered
-        return f"{lowered.host.script()}\n\n{lowered.device.script()}"
+        return self._shown.tir
 
     @property
     def cuda(self) -> str:
@@ -103,22 +102,23 @@ class Kernel:
         key = [*what, self.arch.name, _own_source(), tvm.__version__, nvrtc.compiler(), nvrtc.FLAGS]
         stored = cache.fetch("builds", key, lambda: Binary.of(lower(), self.program).to_json())
         sibling = None if realigned or self._apply is None else self._variant
-        return Executable(Binary.from_json(stored), lower, sibling)
+        return Executable(Binary.from_json(stored), lower, sibling, realigned)
 
     def _scheduled(self, realigned: tuple[str, ...]) -> tirx.PrimFunc:
         if self._apply is None:
             return self.program
         try:
-            func = single_assignment(self.program)
-            if isinstance(self._apply, recipes.Spec):
-                func = self._apply.prepare(func)
-            sch = tvm.s_tir.Schedule(func)
-            if realigned:
-                schedules.realign(sch, realigned)
-            self._apply(sch)
+            sch = tvm.s_tir.Schedule(single_assignment(self.program))
+            self._schedule(sch, realigned)
         except (tvm.s_tir.ScheduleError, tvm.error.InternalError) as error:
             raise ScheduleError(f"TVM refused the schedule {self.schedule}: {error}") from error
         return sch.mod["main"]
+
+    def _schedule(self, sch: tvm.s_tir.Schedule, realigned: tuple[str, ...]) -> None:
+        if realigned:
+            schedules.realign(sch, realigned)
+        if self._apply:
+            self._apply(sch)
 
     @cached_property
     def _extents(self) -> list[Size] | None:
@@ -139,7 +139,8 @@ class Kernel:
         """The sizes that `shape` means, and what runs on fresh arrays of those sizes."""
         if shape is None and self.problem:
             shape = self.problem.shape
-        sizes = sizes_for(self._any_shape.signature, self._extents, shape, default)
+        per_word = self.problem.per_stored if self.problem else 1
+        sizes = sizes_for(self._any_shape.signature, self._extents, shape, default, per_word)
         executable = self._any_shape.suited_to(sizes)
         executable.signature.require_indexable(sizes)
         return executable, sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from . import doctor, intrinsics, ladder, run, schedules
+from . import doctor, inspecting, intrinsics, ladder, run, schedules
 from .reporting import AsJson, ReportingGroup
 
 app = typer.Typer(
@@ -17,6 +17,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.run)
+app.command("show")(inspecting.show)
+app.command("diff")(inspecting.diff)
+app.command("report")(inspecting.report)
+app.command("export")(inspecting.export)
 app.command("schedules")(schedules.list_schedules)
 app.command("doctor")(doctor.doctor)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _OLDEST_DRIVER = 13000
+# A kernel's faults. The driver repeats one at every later call, for as long as the process lives.
+_STICKY = re.compile(
+    r"CUDA_ERROR_(ILLEGAL_(ADDRESS|INSTRUCTION)|MISALIGNED_ADDRESS|INVALID_(ADDRESS_SPACE|PC)"
+    r"|LAUNCH_(FAILED|TIMEOUT)|HARDWARE_STACK_ERROR|ASSERT)"
+)
 
 
 def call(function: Any, *args: Any) -> Any:
@@ -29,8 +35,17 @@ def call(function: Any, *args: Any) -> Any:
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("the GPU is out of memory; use a smaller shape, or free some")
     if status:
-        raise KernelFault(f"the GPU reports {status.name} (in {function.__name__})")
+        said = f"the GPU reports {status.name} (in {function.__name__})"
+        if _STICKY.fullmatch(status.name):
+            said += ": a kernel that ran earlier faulted, and the process has to be restarted"
+        raise KernelFault(said)
     return results[0] if results else None
+
+
+def sticky_fault(stream: int = 0) -> str | None:
+    """The fault that some kernel has left the current context with, if any."""
+    (status,) = cu.cuStreamQuery(cu.CUstream(stream))
+    return str(status.name) if _STICKY.fullmatch(status.name) else None
 
 
 class Gpu:

@@ -40,7 +40,8 @@ class _Plan:
 class Executable:
     """`lower` is called only if the simulator needs the IR.
 
-    `realigned` gives the executable to use when the named parameters aren't aligned.
+    `realigned` gives the executable to use when the named parameters aren't aligned, and
+    `unaligned` is the names that this one was made for.
     """
 
     def __init__(
@@ -48,7 +49,9 @@ class Executable:
         binary: Binary,
         lower: Callable[[], Lowered],
         realigned: Callable[[tuple[str, ...]], Executable] | None = None,
+        unaligned: tuple[str, ...] = (),
     ) -> None:
+        self.unaligned = unaligned
         self.binary = binary
         self.signature = binary.signature
         self._lower = lower
@@ -63,6 +66,16 @@ class Executable:
     @cached_property
     def lowered(self) -> Lowered:
         return self._lower()
+
+    @cached_property
+    def tir(self) -> str:
+        return f"{self.lowered.host.script()}\n\n{self.lowered.device.script()}"
+
+    def for_any_alignment(self) -> Executable:
+        """This executable, or a sibling that asks nothing of addresses and of rows' lengths."""
+        parameters = self.signature.parameters
+        sizes = dict.fromkeys([*self.signature.symbols, *(p.name for p in parameters)], 1)
+        return self.suited_to(sizes, [1] * len(parameters))
 
     def suited_to(self, sizes: Sizes, addresses: Sequence[int] | None = None) -> Executable:
         """This executable or a sibling that takes such arrays; without `addresses`, new ones."""
@@ -88,7 +101,7 @@ class Executable:
         gpu = driver.gpu(device)
         if device not in self._loaded:
             self._loaded[device] = launch.load(self.binary, gpu)
-        return Launch(self._loaded[device], self.binary, gpu, sizes)
+        return Launch(self._loaded[device], self.binary, gpu, sizes, lambda: self.lowered)
 
     def simulate(self, values: Sequence[Any], seed: int = 0) -> None:
         from ..simulator import simulate
@@ -98,13 +111,16 @@ class Executable:
     def require_simulable(self, sizes: Sizes) -> None:
         from ..simulator import require_within_limit
 
-        stand_ins = [
+        require_within_limit(self.lowered, self.stand_ins(sizes))
+
+    def stand_ins(self, sizes: Sizes) -> list[Any]:
+        """Arguments of the right shapes and types, which take no memory."""
+        return [
             sizes.get(p.name, 1)
             if p.dims is None
             else np.broadcast_to(np.zeros((), arrays.numpy_type(p.dtype)), p.shape(sizes))
             for p in self.signature.parameters
         ]
-        require_within_limit(self.lowered, stand_ins)
 
     def __call__(self, *given: Any, backend: str = "auto") -> None:
         parameters = self.signature.parameters
@@ -206,8 +222,7 @@ class Executable:
                 if isinstance(value, np.ndarray):
                     raw[i] = stack.enter_context(driver.allocated(value.nbytes))
                     driver.upload(raw[i], value)
-            run(raw)
-            driver.synchronize()
+            run.run_alone(raw)
             for parameter, copy, address in zip(parameters, copies, raw, strict=True):
                 if parameter.may_change:
                     driver.download(copy, address)

@@ -18,6 +18,25 @@ _TAKEN = re.compile(
     r"|bool|true|false|this|template|typename|namespace|using|operator|inline|asm|signed|sizeof"
     r"|public|private|protected|friend|virtual|explicit|export|mutable|try|catch|throw|xor|compl"
 )
+# What that printer sees to by itself, and what a host compiler defines.
+_KEYWORDS = re.compile(
+    r"auto|break|case|catch|class|const|continue|default|delete|do|else|enum|extern|for|goto|if|new"
+    r"|register|restrict|return|static|struct|switch|typedef|union|unsigned|void|volatile|while"
+    r"|and|or|not|linux|unix|errno|std|max|min|cuda[A-Z].*|CU.*|U?INT\d*_M[AI][XN]"
+)
+
+
+def c_name(name: str) -> str:
+    """For C that we write ourselves."""
+    return name if _suits(name) and not (_KEYWORDS.fullmatch(name) or "." in name) else _plain(name)
+
+
+def _suits(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name)) and not _TAKEN.fullmatch(name)
+
+
+def _plain(name: str) -> str:
+    return "v_" + re.sub(r"[^A-Za-z0-9]+", "_", name)
 
 
 def with_c_names(device: tvm.IRModule) -> tvm.IRModule:
@@ -25,10 +44,9 @@ def with_c_names(device: tvm.IRModule) -> tvm.IRModule:
 
     def rename(variable: Any) -> Any:
         name = str(variable.name)
-        if _IDENTIFIER.fullmatch(name) and not _TAKEN.fullmatch(name):
+        if _suits(name):
             return None
-        plain = re.sub(r"[^A-Za-z0-9]+", "_", name)
-        return renamed.setdefault(variable, tirx.Var(f"v_{plain}", variable.ty))
+        return renamed.setdefault(variable, tirx.Var(_plain(name), variable.ty))
 
     functions = {name: ir.rewrite(f, tirx.Var, rename) for name, f in device.functions.items()}
     return tvm.IRModule(functions, attrs=device.attrs) if renamed else device

@@ -14,9 +14,12 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from schedules.lowering.lowered import Lowered
+
 from ..errors import KernelFault
 from . import driver
 from .binary import Binary
+from .failures import Attempt
 from .signature import Parameter, Sizes
 
 Allocator = Callable[[int, int], AbstractContextManager[int]]
@@ -61,11 +64,22 @@ def load(binary: Binary, gpu: driver.Gpu) -> Any:
 
 
 class Launch:
-    """A loaded binary at given sizes. Call it inside `with gpu:`; it checks nothing."""
+    """A loaded binary at given sizes. Call it inside `with gpu:`; it checks nothing.
 
-    def __init__(self, main: Any, binary: Binary, gpu: driver.Gpu, sizes: Sizes) -> None:
+    `lower` is called only to describe a failure.
+    """
+
+    def __init__(
+        self,
+        main: Any,
+        binary: Binary,
+        gpu: driver.Gpu,
+        sizes: Sizes,
+        lower: Callable[[], Lowered] | None = None,
+    ) -> None:
         signature = binary.signature
         self.gpu = gpu
+        self._binary, self._sizes, self._lower = binary, sizes, lower
         self._main = main
         self._device = tvm_ffi.device("cuda", gpu.index)
         self._workspace = [buffer.nbytes(sizes) for buffer in signature.workspace]
@@ -85,6 +99,22 @@ class Launch:
             scratch = [stack.enter_context(allocate(size, stream)) for size in self._workspace]
             self._enqueue([*values, *scratch], stream)
 
+    def run_alone(self, values: Sequence[Any]) -> None:
+        """Wait before and after, so that a fault is known to be this call's own."""
+        driver.synchronize()
+        try:
+            self(values)
+            driver.synchronize()
+        except KernelFault:
+            if fault := driver.sticky_fault():
+                raise KernelFault(self._attempt(values).faulted(fault)) from None
+            raise
+
+    def _attempt(self, values: Sequence[Any]) -> Attempt:
+        given = zip(self._binary.signature.parameters, values, strict=False)
+        addresses = {p.name: value for p, value in given if p.dims is not None}
+        return Attempt(self._binary, self._lower, self._sizes, self.gpu.sm_count, addresses)
+
     def _enqueue(self, values: Sequence[Any], stream: int) -> None:
         arguments = []
         for template, value in zip(self._tensors, values, strict=True):
@@ -98,7 +128,8 @@ class Launch:
             with tvm_ffi.use_raw_stream(self._device, stream):
                 self._main(*arguments, *self._last)
         except RuntimeError as error:
-            raise KernelFault(f"the launch failed: {str(error).strip()}") from error
+            said = self._attempt(values).refused(str(error), driver.sticky_fault(stream))
+            raise KernelFault(said) from None
 
     def _tensor(self, buffer: Parameter, sizes: Sizes) -> _DLTensor:
         shape, dtype = buffer.shape(sizes), tvm_ffi.dtype(buffer.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,20 @@ class Resources:
         ) + "".join(f"\nptxas: {notice}" for notice in self.notices)
 
 
+_ENTRY = "Compiling entry function '"
 _MESSAGE = re.compile(r"^ptxas\b.*?\b(?:info|warning|advisory)\s*: (.*)$", re.MULTILINE)
 _ROUTINE = re.compile(
     r"\d+ bytes gmem|Compiling entry function|Function properties|Used \d+ registers|Compile time"
 )
+
+
+def by_kernel(log: str, dynamic_shared_bytes: dict[str, int]) -> dict[str, Resources]:
+    """Without the notices, which ptxas doesn't keep beside their kernel's figures."""
+    parts = log.split(_ENTRY)[1:]
+    return {
+        part.split("'")[0]: replace(parse(_ENTRY + part, dynamic_shared_bytes), notices=())
+        for part in parts
+    }
 
 
 def parse(log: str, dynamic_shared_bytes: dict[str, int]) -> Resources:
@@ -41,7 +51,7 @@ def parse(log: str, dynamic_shared_bytes: dict[str, int]) -> Resources:
 
     shared = [
         most(r"(\d+) bytes smem", part) + dynamic_shared_bytes.get(part.split("'")[0], 0)
-        for part in log.split("Compiling entry function '")[1:]
+        for part in log.split(_ENTRY)[1:]
     ]
     return Resources(
         registers=most(r"Used (\d+) registers"),

@@ -1,0 +1,130 @@
+"""The IR after each verb of a schedule and after each pass, from doing them again."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+import sys
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import FrameType
+from typing import Any
+
+import tvm
+
+import schedules
+from schedules import ir
+from schedules.lowering import pipeline
+from schedules.transforms.versions import single_assignment
+
+from .subject import Subject
+
+_BY_HAND = "stock primitives"
+_SOURCE = re.compile(r', source_code="(?:[^"\\]|\\.)*"')
+_TARGET = re.compile(r"T\.target\((\{(?:[^{}]|\{[^{}]*\})*\})\)")
+
+
+@dataclass(frozen=True)
+class Step:
+    """The functions after it and, for a verb, the stock primitives that it applied."""
+
+    name: str
+    functions: tuple[Any, ...]
+    trace: tuple[str, ...] = ()
+
+    @cached_property
+    def text(self) -> str:
+        return "\n\n".join(str(function.script()) for function in self.functions)
+
+
+def brief(tir: str) -> str:
+    """Without each primitive's CUDA and the target's details, which bury the rest."""
+    return _TARGET.sub("T.target(...)", _SOURCE.sub("", tir))
+
+
+def verbs(subject: Subject) -> list[Step]:
+    """The first is the program itself."""
+    kernel = subject.kernel
+    steps = [Step("program", (kernel.program,))]
+    if kernel._apply is None:
+        return steps
+    sch = tvm.s_tir.Schedule(single_assignment(kernel.program))
+    public = (getattr(schedules, name) for name in schedules.__all__)
+    codes = {inspect.unwrap(verb).__code__ for verb in public if inspect.isfunction(verb)}
+    running: list[FrameType] = []
+
+    def note(name: str) -> None:
+        done = sum(len(step.trace) for step in steps)
+        trace = tuple(map(str, sch.trace.as_python()))[done:]
+        if trace or name != _BY_HAND:
+            steps.append(Step(name, (sch.mod["main"],), trace))
+
+    # A profile function sees the verbs however a user's schedule has imported them.
+    def watch(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and frame.f_code in codes and not running:
+            note(_BY_HAND)
+            running.append(frame)
+        elif event == "return" and frame in running:
+            note(running.pop().f_code.co_name)
+
+    before = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        kernel._schedule(sch, subject.executable.unaligned)
+    finally:
+        sys.setprofile(before)
+    note(_BY_HAND)
+    return steps
+
+
+def trace(steps: list[Step]) -> str:
+    parts = ["\n".join([f"# {step.name}", *step.trace]) for step in steps[1:]]
+    return "\n\n".join(parts) or "# The function has threads of its own, and no schedule."
+
+
+@tvm.ir.instrument.pass_instrument
+class _Recorder:
+    def __init__(self, steps: list[Step]) -> None:
+        self.steps, self.depth, self.is_packed = steps, 0, False
+        self.functions: dict[str, Any] = {}
+
+    def run_before_pass(self, _: tvm.IRModule, info: Any) -> None:
+        self.depth += info.name != "sequential"
+
+    def run_after_pass(self, mod: tvm.IRModule, info: Any) -> None:
+        self.depth -= info.name != "sequential"
+        if self.depth or info.name == "sequential":
+            return
+        # From there on the host function is all argument checks; we keep its last readable form.
+        self.is_packed |= info.name.endswith("MakePackedAPI")
+        functions = {str(name.name_hint): function for name, function in mod.functions.items()}
+        if self.is_packed:
+            functions.pop("main", None)
+        if functions:
+            self.functions |= functions
+            ordered = tuple(function for _, function in sorted(self.functions.items()))
+            self.steps.append(Step(str(info.name).rpartition(".")[2], ordered))
+
+
+def passes(subject: Subject) -> list[Step]:
+    """The first is the scheduled function. A pass's second run is named NAME.2, and so on."""
+    scheduled = subject.kernel._scheduled(subject.executable.unaligned)
+    steps = [Step("schedule", (scheduled,))]
+    with tvm.transform.PassContext(instruments=[_Recorder(steps)]):
+        pipeline.lower(scheduled, subject.arch)
+    runs: Counter[str] = Counter()
+    for place, step in enumerate(steps):
+        runs[step.name] += 1
+        if runs[step.name] > 1:
+            steps[place] = replace(step, name=f"{step.name}.{runs[step.name]}")
+    return steps
+
+
+def changed(steps: list[Step]) -> list[bool]:
+    """For each step but the first, whether it changed anything."""
+    return [
+        not ir.same(list(before.functions), list(step.functions))
+        for before, step in itertools.pairwise(steps)
+    ]
