@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from schedules.problem import Problem
+
 from ..golden import inputs
 from ..runtime import driver, launch
 from ..runtime.binary import Binary
@@ -35,14 +37,17 @@ Enqueue = Callable[[int], None]
 
 @dataclass(frozen=True)
 class Contender:
-    """A binary at given sizes; or with a `cublas_layout`, cuBLAS on the arrays that it takes."""
+    """A binary at given sizes; or cuBLAS on the arrays that it takes.
+
+    For that, `cublas` has the keywords of the binary's Problem.
+    """
 
     binary: Binary
     sizes: dict[str, int]
-    cublas_layout: str | None = None
+    cublas: dict[str, Any] | None = None
 
     def to_json(self) -> list[Any]:
-        return [self.binary.to_json(), self.sizes, self.cublas_layout]
+        return [self.binary.to_json(), self.sizes, self.cublas]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> Contender:
@@ -147,7 +152,9 @@ class _Data:
 
 
 def _random_bytes(seed: int, dtype: str) -> Any:
-    return inputs.random_values(np.random.default_rng(seed), (_PERIOD,), dtype).view(np.uint8)
+    """Operands fill their range: words of packed entries would otherwise be mostly zeros."""
+    draw = inputs.random_bits if dtype in ("int8", "uint8", "uint32") else inputs.random_values
+    return draw(np.random.default_rng(seed), (_PERIOD,), dtype).view(np.uint8)
 
 
 def _enqueuer(contender: Contender, data: _Data) -> Enqueue:
@@ -163,8 +170,8 @@ def _enqueuer(contender: Contender, data: _Data) -> Enqueue:
         return data.copies(place, parameter.dtype, parameter.nbytes(sizes), count)
 
     sets = list(zip(*itertools.starmap(values, enumerate(parameters)), strict=True))
-    if contender.cublas_layout:
-        return cublas.enqueuer(parameters, sizes, contender.cublas_layout, sets, stream())
+    if contender.cublas:
+        return cublas.enqueuer(Problem(**contender.cublas), parameters, sizes, sets, stream())
     run = launch.Launch(launch.load(binary, data.gpu), binary, data.gpu, sizes)
     # Calls on one stream follow each other, so they can share their workspace.
     scratch = itertools.cycle([data.allocate(w.nbytes(sizes)) for w in binary.signature.workspace])

@@ -14,7 +14,7 @@ from ..kernel import Kernel
 from ..runtime import backends, driver, nvrtc, toolchain
 from ..runtime.lock import gpu_lock
 from ..runtime.signature import evaluate
-from ..shapes import ShapeLike
+from ..shapes import ShapeLike, problem_at
 from . import cublas, method
 from . import processes as fresh
 from .method import Contender
@@ -65,8 +65,8 @@ def benchmark(  # type: ignore[misc]
 ) -> Any:
     """Time a kernel, or race a list or dict of them; the result has the same form.
 
-    A Problem's kernel races cuBLAS too, if torch is there and `baseline`. The time is the median
-    over fresh `processes`, or with 0 this process's own, of the median of `rounds` bursts.
+    A Problem's kernel races cuBLAS too, if `baseline` and torch has its like. The time is the
+    median over fresh `processes`, or with 0 this process's own, of the median of `rounds` bursts.
     """
     if isinstance(kernels, Kernel):
         return _race([kernels], shape, baseline, processes, rounds)[0]
@@ -108,13 +108,16 @@ def _race(
     # One cuBLAS for all the kernels of one problem: the place of each kernel's, among contenders.
     rivals: dict[int, int] = {}
     places: dict[Any, int] = {}
-    for i, kernel in enumerate(kernels):
-        if baseline and kernel.problem and cublas.is_available():
-            asked = replace(kernel.problem, arch=None, shape=(1, 1, 1)), str(contenders[i].sizes)
-            if asked not in places:
-                places[asked] = len(contenders)
-                contenders.append(replace(contenders[i], cublas_layout=kernel.problem.layout))
-            rivals[i] = places[asked]
+    problems = [
+        kernel.problem and problem_at(kernel.problem, own.sizes, shape)
+        for kernel, own in zip(kernels, contenders, strict=True)
+    ]
+    for i, problem in enumerate(problems):
+        if baseline and problem and cublas.function_for(problem) and cublas.is_available():
+            if problem not in places:
+                places[problem] = len(contenders)
+                contenders.append(replace(contenders[i], cublas=problem.keywords()))
+            rivals[i] = places[problem]
     if processes:
         runs = fresh.measure(contenders, rounds, processes)
     else:
@@ -123,20 +126,25 @@ def _race(
     samples = list(zip(*runs, strict=True))
     return [
         _timing(
-            kernel, contenders[i].sizes, samples[i], samples[rivals[i]] if i in rivals else None
+            problem.flops if problem else _flops(kernels[i], contenders[i].sizes),
+            samples[i],
+            samples[rivals[i]] if i in rivals else None,
         )
-        for i, kernel in enumerate(kernels)
+        for i, problem in enumerate(problems)
     ]
 
 
-def _timing(
-    kernel: Kernel, sizes: dict[str, int], ours: tuple[float, ...], theirs: tuple[float, ...] | None
-) -> Timing:
+def _flops(kernel: Kernel, sizes: dict[str, int]) -> int | None:
+    """Of a user's program. What a word of packed entries holds isn't known."""
+    is_packed = any(p.dtype == "uint32" for p in kernel._any_shape.signature.parameters)
+    if kernel._extents is None or is_packed:
+        return None
+    return 2 * math.prod(evaluate(extent, sizes) for extent in kernel._extents)
+
+
+def _timing(flops: int | None, ours: tuple[float, ...], theirs: tuple[float, ...] | None) -> Timing:
     def tflops(samples: tuple[float, ...] | None) -> float | None:
-        if samples is None or kernel._extents is None:
-            return None
-        flops = 2 * math.prod(evaluate(extent, sizes) for extent in kernel._extents)
-        return flops / statistics.median(samples) / 1e12
+        return flops / statistics.median(samples) / 1e12 if flops and samples else None
 
     # Within a process both met the same clocks, so ratios are taken first.
     ratio = statistics.median(t / o for t, o in zip(theirs, ours, strict=True)) if theirs else None

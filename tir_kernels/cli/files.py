@@ -1,4 +1,4 @@
-"""The files that users give: Python with a schedule or a program, and .npy matrices."""
+"""The files that users give: Python with a schedule or a program, and outputs."""
 
 from __future__ import annotations
 
@@ -17,14 +17,10 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tvm
 
-from intrinsics.dtypes import BF16, DType
 from schedules.errors import ScheduleError
 from schedules.lowering.handwritten import respelling
-
-from ..runtime.arrays import Array
 
 
 def load_schedule(spelling: str | None) -> str | Callable[[Any], Any] | None:
@@ -108,43 +104,6 @@ def _users_code(path: Path) -> Iterator[None]:
         raise ValueError(f"{said}\n{advice}" if advice else said) from error
 
 
-def load_matrix(flag: str, path: Path) -> Array:
-    """Mapped, not read, so that one too large is refused at once."""
-    try:
-        with path.open("rb") as file:
-            is_npy = file.read(6) == np.lib.format.MAGIC_PREFIX
-        if not is_npy:
-            raise ValueError("it is no .npy file; write one with numpy.save")
-        matrix: Array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        if "mmap length" in reason:
-            reason = "it is shorter than its header says"
-        raise ValueError(f"{flag}: can't read {path}: {reason}") from None
-    if matrix.dtype == np.dtype("V2"):  # how numpy.save writes bfloat16
-        matrix = matrix.view(BF16.numpy)
-    elif matrix.dtype.kind not in "biuf":
-        raise TypeError(f"{flag}: {path} holds {matrix.dtype}, not real numbers")
-    if matrix.ndim != 2 or not matrix.size:
-        raise ValueError(
-            f"{flag}: {path} has the shape {matrix.shape}; a non-empty matrix is needed"
-        )
-    return matrix
-
-
-def converted(flag: str, matrix: Array, dtype: DType) -> Array:
-    """Rounded to `dtype`. A finite value must stay finite."""
-    with np.errstate(all="ignore"):
-        result = np.asarray(matrix).astype(dtype.numpy)
-        lost = np.argwhere(np.isfinite(matrix) & ~np.isfinite(result))
-    if lost.size:
-        row, column = lost[0]
-        raise ValueError(
-            f"{flag}: {matrix[row, column]} at row {row}, column {column} is too large for {dtype}"
-        )
-    return result
-
-
 def require_writable(flag: str, path: Path) -> None:
     """Asked before the work, which would otherwise be lost."""
     if path.is_dir():
@@ -153,9 +112,3 @@ def require_writable(flag: str, path: Path) -> None:
         raise ValueError(f"{flag}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ValueError(f"{flag}: {path} is not writable")
-
-
-def save_matrix(path: Path, matrix: Array) -> None:
-    """.npy has no bfloat16, so that is widened to float32, which holds it exactly."""
-    with path.open("wb") as file:
-        np.save(file, matrix.astype(np.float32) if matrix.dtype == BF16.numpy else matrix)

@@ -13,6 +13,7 @@ from ..errors import KernelFault
 from ..problem import Problem
 from . import options
 from .reporting import AsJson, print_json
+from .tables import markdown
 
 # heading -> the row's key, and how it is shown
 _COLUMNS = {
@@ -95,17 +96,7 @@ def _checked_rungs(problem: Problem) -> dict[str, Any]:
 
 
 def table(rows: list[dict[str, Any]]) -> str:
-    """Markdown, aligned so that it reads as plain text too."""
     if cublas := rows[0]["cublas_tflops"]:
         milliseconds = rows[0]["milliseconds"] * rows[0]["tflops"] / cublas
         rows = [*rows, {"name": "cuBLAS", "tflops": cublas, "milliseconds": milliseconds}]
-    columns = [["rung", *(row["name"] for row in rows)]]
-    for heading, (key, form) in _COLUMNS.items():
-        cells = ["" if row.get(key) is None else form.format(row[key]) for row in rows]
-        if any(cells):
-            columns.append([heading, *cells])
-    for i, column in enumerate(columns):
-        width = max(map(len, column))
-        column[:] = [cell.rjust(width) if i else cell.ljust(width) for cell in column]
-        column.insert(1, "-" * (width - 1) + (":" if i else "-"))
-    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
+    return markdown("rung", rows, _COLUMNS)

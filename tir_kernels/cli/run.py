@@ -41,7 +41,8 @@ def run(
 
     The default shape is 4096 on a GPU, and 256x256x128 on the simulator.
     """
-    problem = flags.problem(shape=1)  # a mistake shows before the slow imports
+    # A mistake shows before the slow imports, unless it takes the files' types to tell.
+    problem = flags.problem(shape=1) if flags.dtype or not a else Problem(arch=flags.arch)
     if (a is None) != (b is None) or (out and not a):
         raise ValueError("--a and --b go together, and --out needs them")
     if reference and not program:
@@ -95,7 +96,7 @@ def run(
     if out:
         say("saved", out)
     if backend == "gpu" and timed:
-        timing = benchmark(kernel, sizes, processes=processes)
+        timing = benchmark(kernel, sizes if program else None, processes=processes)
         result |= asdict(timing)
         say("time", f"{timing}\n{timing.machine}")
     if as_json:
@@ -130,9 +131,10 @@ def _from_files(
     a: Path, b: Path, out: Path | None, flags: options.ProblemFlags
 ) -> tuple[Problem, list[Any]]:
     """The problem that two matrices make, and them as its layout stores them."""
-    from . import files
+    from ..golden import operands
+    from . import files, matrices
 
-    left, right = files.load_matrix("--a", a), files.load_matrix("--b", b)
+    left, right = matrices.load("--a", a), matrices.load("--b", b)
     if out:
         files.require_writable("--out", out)
         if out.exists() and (out.samefile(a) or out.samefile(b)):
@@ -143,33 +145,35 @@ def _from_files(
             " whatever the layout"
         )
     held = left.dtype.name, right.dtype.name
-    if not flags.dtype and held not in (("float16",) * 2, ("bfloat16",) * 2):
-        raise TypeError(
-            f"the files hold {held[0]} and {held[1]}; to round them, add --dtype fp16 or bf16"
-        )
+    if not flags.dtype:
+        try:
+            Problem(dtype=held)
+        except ValueError:
+            names = ["unnamed bytes" if name == "void8" else name for name in held]
+            raise TypeError(
+                f"the files hold {names[0]} and {names[1]}; add --dtype, for the type to multiply"
+            ) from None
     shape = left.shape[0], right.shape[1], left.shape[1]
     problem = flags.problem(dtype=held, shape=shape)
     if problem.shape != shape:
         raise ValueError(f"--shape is {problem.shape}, and the files make {shape}; leave it out")
-    matrices = (
-        files.converted("--a", left, problem.dtype),
-        files.converted("--b", right, problem.dtype),
-    )
-    return problem, [x if n == "n" else x.T for x, n in zip(matrices, problem.layout, strict=True)]
+    left = matrices.converted("--a", left, problem.dtype)
+    right = matrices.converted("--b", right, problem.b_dtype)
+    return problem, operands.stored(problem, left, right)
 
 
 def _check_operands(
     kernel: Kernel, problem: Problem, operands: list[Any], backend: str, out: Path | None
 ) -> dict[str, str]:
     from ..golden import check, product
-    from . import files
+    from . import matrices
 
     executable, sizes = kernel._at(None, problem.shape)
     check.backend_for(executable, sizes, backend)
     case = product.case_of(problem, operands, "your data")
     (result,) = check.verify(executable, sizes, case, backend).values()
     if out:
-        files.save_matrix(out, result)
+        matrices.save(out, result)
     return {case.data: case.how}
 
 

@@ -22,6 +22,7 @@ from .operands import ALL, Index, Operand
 
 # Up to this many products, 4096^3, every element is compared.
 FULL_CHECK_LIMIT = 2**36
+RANDOM = "random data"
 _EDGE, _SAMPLES = 8, 112
 _BAND = 256
 _FLOAT32_INTEGERS = 2**24
@@ -34,7 +35,7 @@ def cases(problem: Problem, seed: int) -> tuple[Case, ...]:
     """The last problem's cases are kept, since many schedules are checked on one problem."""
     rng = np.random.default_rng(seed)
     if not problem.out_dtype.is_float:
-        return (case_of(problem, operands.drawn(problem, rng), "random data", exact=True),)
+        return (case_of(problem, operands.drawn(problem, rng), RANDOM, exact=True),)
     coarsest = max(
         inputs.epsilon(problem.out_dtype.carrier),
         bounds.sum_epsilon(problem.dtype.carrier, problem.accumulator.carrier),
@@ -45,7 +46,7 @@ def cases(problem: Problem, seed: int) -> tuple[Case, ...]:
     random = operands.drawn(problem, rng) + _scales(problem, rng, exact=False)
     return (
         case_of(problem, integers, "small integers", exact=True),
-        case_of(problem, random, "random data"),
+        case_of(problem, random, RANDOM),
     )
 
 
@@ -72,7 +73,8 @@ def relative_error(problem: Problem, stored: list[Any], got: Array) -> float:
     corner = slice(_SAMPLES + 2 * _EDGE)
     product = _Product.of(problem, stored, exact=False)
     true = product.sums(corner, corner)[0] * product.factors(corner, corner)
-    return float(np.linalg.norm(got[corner, corner].astype(float) - true) / np.linalg.norm(true))
+    errors = got[corner, corner].astype(np.float64) - true
+    return float(np.linalg.norm(errors) / (np.linalg.norm(true) or 1))
 
 
 def _scales(problem: Problem, rng: np.random.Generator, exact: bool) -> list[Any]:

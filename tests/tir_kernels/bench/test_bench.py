@@ -17,7 +17,7 @@ def test_nothing_is_timed_on_the_simulator(monkeypatch):
 
 def test_kernels_of_one_problem_share_a_baseline_and_ratios_are_taken_by_process(monkeypatch):
     def measure(contenders, rounds, count):
-        assert [c.cublas_layout for c in contenders] == [None, None, None, "nt"]
+        assert [c.cublas for c in contenders] == [None, None, None, problem.keywords()]
         assert count == 3
         return [[1e-3, 4e-3, 1, 2e-3], [2e-3, 4e-3, 1, 3e-3], [9e-3, 4e-3, 1, 1e-3]]
 

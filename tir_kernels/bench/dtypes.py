@@ -1,0 +1,89 @@
+"""One matmul of each type, checked and then timed. A line that fails leaves the others alone."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from ..conformance.workers import Lost, Workers
+from ..errors import KernelFault
+from ..golden import product
+from ..golden.check import require_right
+from ..golden.guarded import run_guarded
+from ..kernel import Kernel, build
+from ..problem import Problem
+from ..runtime.lock import gpu_lock
+from . import cublas, race
+
+# Each worker holds its line's arrays several times over: 6 GB for fp64 at 8192.
+_MOST_WORKERS = 8
+_HUNG_SECONDS = 30
+
+Row = dict[str, Any]
+
+
+def measure(
+    lines: Mapping[str, Problem], schedule: str | None, checked: bool, processes: int
+) -> list[Row]:
+    """A row for each line. That of one which failed has `ok` false, and its `error`."""
+    rows = {name: {"name": name, "problem": str(problem)} for name, problem in lines.items()}
+    tasks = [(problem, schedule, checked) for problem in lines.values()]
+    jobs = max(1, min(len(lines), _MOST_WORKERS, len(os.sched_getaffinity(0)) // 2))
+    with Workers(jobs) as workers:
+        outcomes = dict(zip(lines, workers.map(prepare, tasks), strict=True))
+    # The workers have left their builds in the cache.
+    kernels = {
+        name: build(lines[name], schedule)
+        for name, outcome in outcomes.items()
+        if not isinstance(outcome, Lost)
+    }
+    timings = _timed(kernels, processes)
+    for name, outcome in outcomes.items():
+        _add(rows[name], outcome)
+        if name in timings:
+            _add(rows[name], timings[name])
+    return list(rows.values())
+
+
+def _add(row: Row, outcome: Row | Lost) -> None:
+    row |= {"ok": False, "error": outcome.reason} if isinstance(outcome, Lost) else outcome
+
+
+def prepare(task: tuple[Problem, str | None, bool], backend: str = "gpu") -> Row:
+    """Build one line and check it. A fault spoils the whole process, so it has one to itself."""
+    problem, schedule, checked = task
+    kernel = build(problem, schedule)
+    row: Row = {"ok": True, "schedule": kernel.schedule, "checked": {}}
+    executable, sizes = kernel._at(None, problem.shape)
+    for case in product.cases.__wrapped__(problem, 0) if checked else ():
+        with gpu_lock():
+            signal.alarm(_HUNG_SECONDS)  # ends the process, or the lock would stop every line
+            try:
+                outputs = run_guarded(executable, sizes, case, backend, runs=1)
+            finally:
+                signal.alarm(0)
+        require_right(executable, case, outputs)
+        row["checked"][case.data] = case.how
+        if case.data == product.RANDOM:
+            (result,) = outputs.values()
+            row["relative_error"] = product.relative_error(problem, case.arguments[:-1], result)
+    return row
+
+
+def _timed(kernels: Mapping[str, Kernel], processes: int) -> dict[str, Row | Lost]:
+    """All in one race; if that fails, each in fresh processes of its own."""
+    try:
+        timings = race.benchmark(kernels, processes=processes)
+    except (KernelFault, RuntimeError, ValueError, MemoryError) as error:
+        if len(kernels) == 1:
+            return dict.fromkeys(kernels, Lost(f"{type(error).__name__}: {error}"))
+        return {name: _timed({name: k}, max(processes, 1))[name] for name, k in kernels.items()}
+    return {name: _row(kernels[name], timing) for name, timing in timings.items()}
+
+
+def _row(kernel: Kernel, timing: race.Timing) -> Row:
+    baseline = cublas.function_for(kernel.problem) if kernel.problem and timing.vs_cublas else None
+    return {"milliseconds": timing.seconds * 1e3, "baseline": baseline, **asdict(timing)}
