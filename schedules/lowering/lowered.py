@@ -94,9 +94,10 @@ def run_pipeline(
 ) -> Lowered:
     """Lower `func` with a pipeline in the three parts that TVM's own have."""
     kept: list[tirx.PrimFunc] = []
-    instruments = [*tvm.transform.PassContext.current().instruments, _KeepHost(kept)]
+    outer = tvm.transform.PassContext.current()
+    instruments = [*outer.instruments, _KeepHost(kept)]
     mod = tvm.IRModule({"main": func.with_attr("global_symbol", "main")})
-    with target(arch), tvm.transform.PassContext(instruments=instruments):
+    with target(arch), tvm.transform.PassContext(config=outer.config, instruments=instruments):
         mod = passes(tirx.transform.BindTarget(target(arch))(mod))
         host, devices = split_host_device_mods(mod)
         (device,) = devices.values()

@@ -1,4 +1,4 @@
-"""Preparing a function whose blocks overwrite one buffer in turn, as in C = relu(C + bias)."""
+"""Respelling a function as TVM's primitives need it: one store a block, one block a buffer."""
 
 from __future__ import annotations
 
@@ -13,10 +13,38 @@ from .recognise import covers, plain_blocks
 
 
 def single_assignment(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """The same function with one writer for each buffer, which is all that TVM can schedule.
+    """The same function without `T.let`s, branches, or blocks like C = relu(C), where it can be."""
+    return _one_writer_each(func.with_body(ir.rewrite(func.body, s_tir.SBlock, _as_one_store)))
 
-    Any function but a plain sequence of blocks that each write a whole buffer is left as it is.
-    """
+
+def _as_one_store(block: Any) -> Any:
+    store = _folded(block.body)
+    if store is None or block.match_buffers or block.alloc_buffers:
+        return None
+    # tensorize wants the reads in the order in which the statement has them.
+    order = [load.source for load in ir.find(store.value, ir.Load)]
+    ranks = {buffer: rank for rank, buffer in enumerate(dict.fromkeys(order))}
+    reads = sorted(block.reads, key=lambda read: ranks.get(read.source, len(ranks)))
+    parts = block.writes, block.name_hint, store, block.init
+    return s_tir.SBlock(block.iter_vars, reads, *parts, annotations=block.annotations)
+
+
+def _folded(stmt: ir.Stmt) -> ir.Stmt | None:
+    """The one store that does the same, if there is one."""
+    if isinstance(stmt, tirx.SeqStmt):
+        first, *rest = stmt.seq
+        if not isinstance(first, tirx.Bind):
+            return None
+        return _folded(ir.substitute(ir.seq(rest), {first.var: first.value}))
+    if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is not None:
+        one, other = _folded(stmt.then_case), _folded(stmt.else_case)
+        if one is None or other is None or not ir.same(ir.element(one), ir.element(other)):
+            return None
+        return ir.assign(ir.element(one), tirx.if_then_else(stmt.condition, one.value, other.value))
+    return stmt if isinstance(stmt, tirx.BufferStore) else None
+
+
+def _one_writer_each(func: tirx.PrimFunc) -> tirx.PrimFunc:
     try:
         blocks = plain_blocks(func)
     except ScheduleError:

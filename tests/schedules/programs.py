@@ -230,3 +230,32 @@ def scaled_operand():
                 C[vi, vj] += A[vi, vk].astype("float32") * B[vj, vk].astype("float32")
 
     return product
+
+
+def gated_residual():
+    """With handles, 64-bit sizes, declared reads, a named value and a branch."""
+
+    @T.prim_func(s_tir=True)
+    def layer(a: T.handle, b: T.handle, r: T.handle, c: T.handle):
+        M, N, K = T.int64(), T.int64(), T.int64()
+        A, B = T.match_buffer(a, (M, K), "float16"), T.match_buffer(b, (K, N), "float16")
+        R, C = T.match_buffer(r, (M, N), "float16"), T.match_buffer(c, (M, N), "float16")
+        S = T.sblock_alloc_buffer((M, N), "float32")
+        for i, j, k in T.grid(M, N, K):
+            with T.sblock("S"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                T.reads(B[vk, vj], A[vi, vk])
+                T.writes(S[vi, vj])
+                with T.init():
+                    S[vi, vj] = T.float32(0)
+                S[vi, vj] += A[vi, vk].astype("float32") * B[vk, vj].astype("float32")
+        for i, j in T.grid(M, N):
+            with T.sblock("C"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                half: T.let[T.float32] = S[vi, vj] * T.float32(0.5)
+                if vj <= vi:
+                    C[vi, vj] = (half * T.sigmoid(half)).astype("float16") + R[vi, vj]
+                else:
+                    C[vi, vj] = R[vi, vj]
+
+    return layer

@@ -19,6 +19,7 @@ SHAPE = (136, 72, 88)
         programs.respelled,
         programs.transposed_result,
         programs.in_place_relu,
+        programs.gated_residual,
     ],
 )
 def test_an_epilogue_is_fused_into_one_kernel(program, schedule, backend):
