@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .transforms.helpers import repack
     from .transforms.matmul import Matmul
     from .transforms.recognise import find_matmul
+    from .transforms.register_tiles import load_registers
     from .transforms.rewrites import for_tensor_cores
     from .transforms.staging import pipeline, specialize_warps, stage, store
     from .transforms.tensorizing import tensorize
@@ -22,6 +23,7 @@ __all__ = [
     "as_loops",
     "find_matmul",
     "for_tensor_cores",
+    "load_registers",
     "multicast",
     "overlap_launch",
     "persist",
@@ -41,6 +43,7 @@ _HOMES = {
     "lowering.plain": ("as_loops",),
     "transforms.alignment": ("realign",),
     "transforms.helpers": ("repack",),
+    "transforms.register_tiles": ("load_registers",),
     "transforms.rewrites": ("for_tensor_cores",),
     "transforms.matmul": ("Matmul",),
     "transforms.recognise": ("find_matmul",),

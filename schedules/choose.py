@@ -16,7 +16,9 @@ _NARROW_F64 = "mma:form=mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
 def choose(program: Problem | Any, arch: Arch) -> str:
     """The best family that the GPU has for a Problem, or for a user's own prim_func."""
     operand = program.dtype if isinstance(program, Problem) else _tensor_core_type(program)
-    if not arch.has_cp_async or not any(form.a == operand for form in intrinsics.forms(arch)):
+    if not arch.has_cp_async:
+        return "simt:copy=threads"
+    if not any(form.a == operand for form in intrinsics.forms(arch)):
         return "simt"
     if operand == F64:
         return "mma" if arch.capability >= 90 else _NARROW_F64

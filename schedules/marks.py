@@ -21,6 +21,7 @@ INTERIOR = "tirk.interior"
 # On the outer loop of a tile copy.
 COPY = "tirk.copy"  # who copies: one of ENGINES, or LDMATRIX
 SWIZZLE = "tirk.swizzle"
+SKEW = "tirk.skew"  # how many rows of the tile each thread reads
 
 # On the outer loop of the epilogue.
 STORE = "tirk.store"  # one of STORES

@@ -29,8 +29,7 @@ def build_ring(launch: Stmt) -> Stmt:
     if len(loops) != 1:
         raise ScheduleError(f"a kernel stages its tiles in one loop, and this has {len(loops)}")
     ring = _read(loops[0], staged)
-    swizzles = {_target(copy): int(copy.annotations.get(marks.SWIZZLE, 0)) for copy in staged}
-    tiles = [allocate_tiles(new, swizzles[old]) for old, new in ring.tiles.items()]
+    tiles = [_allocation(ring, copy) for copy in staged]
     launch = launches.with_prologue(launch, tiles)
     if ring.engine == marks.TMA:
         return guard_with_mbarriers(launch, ring)
@@ -46,6 +45,12 @@ def _staged_copies(root: Stmt) -> list[Stmt]:
 
 def _target(copy: Stmt) -> Buffer:
     return ir.find(copy, tirx.BufferStore)[0].buffer
+
+
+def _allocation(ring: Ring, copy: Stmt) -> Stmt:
+    swizzle, skew = (int(copy.annotations.get(key, 0)) for key in (marks.SWIZZLE, marks.SKEW))
+    can_skew = not swizzle and ring.engine != marks.TMA
+    return allocate_tiles(ring.tiles[_target(copy)], swizzle, skew * can_skew)
 
 
 def _read(loop: Stmt, staged: list[Stmt]) -> Ring:

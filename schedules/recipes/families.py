@@ -20,13 +20,9 @@ def simt(mm: Matmul, knobs: Knobs) -> None:
     """Each thread sums a small tile of its own with plain multiply-adds."""
     schedules.tile(mm, block=knobs.tile, workers=knobs.threads)
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
+    schedules.load_registers(mm)
     schedules.pipeline(mm, stages=knobs.stages)
     schedules.rasterize(mm, knobs.raster)
-    # With K outermost, each value read from shared memory serves a whole row or column of sums.
-    sch, i, j, k = mm.sch, mm.i, mm.j, mm.k
-    sch.reorder(k, i, j)
-    for loop in (i, j, *sch.get_loops(mm.init)[-2:], *sch.get_loops(mm.epilogue)[-2:]):
-        sch.unroll(loop)
 
 
 def mma(mm: Matmul, knobs: Knobs) -> None:

@@ -14,6 +14,7 @@ from intrinsics.descriptors import LINES
 
 from .. import ir
 from ..errors import ScheduleError
+from ..marks import CP_ASYNC
 from ..transforms.matmul import Matmul
 from ..transforms.tensorizing import computing, promotes
 from .knobs import Knobs
@@ -34,8 +35,14 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
     def unless_given(**changes: Any) -> Knobs:
         return replace(knobs, **{name: new for name, new in changes.items() if name not in given})
 
+    if family == "simt":
+        # With no tensor cores to move on to, wide types get the pipeline that the next rungs add.
+        wide = ir.itemsize(mm.a) >= 4 and all(map(ir.has_dense_rows, (mm.a, mm.b)))
+        piped = wide and "tile" not in given and "copy" not in given
+        tile = (*knobs.tile[:2], ROW_BYTES // ir.itemsize(mm.a))
+        return unless_given(tile=tile, copy=CP_ASYNC, stages=2, raster=8) if piped else knobs
     asked = form_asked(family, knobs)
-    forms = [] if family == "simt" else [form for form, _ in computing(mm, asked)]
+    forms = [form for form, _ in computing(mm, asked)]
     if not forms:
         return knobs
     form, depth = forms[0], ROW_BYTES // ir.itemsize(mm.a)

@@ -59,8 +59,8 @@ def _launch_elementwise(sch: s_tir.Schedule, block: Block) -> None:
     }
     crossing = [source for source, last in inputs.items() if outer and last.same_as(outer[-1])]
     along = [source for source, last in inputs.items() if last.same_as(column)]
-    width = _vector(node.body.buffer)
-    height = max(map(_vector, crossing), default=1)
+    width = vector_length(node.body.buffer)
+    height = max(map(vector_length, crossing), default=1)
 
     out = sch.cache_write(block, 0, REGISTERS)
     *batch, rows, columns = _loops_by_axis(sch, out)
@@ -111,7 +111,7 @@ def _loops_by_axis(sch: s_tir.Schedule, copy: Block) -> list[Loop]:
     return loops
 
 
-def _vector(buffer: ir.Buffer) -> int:
+def vector_length(buffer: ir.Buffer) -> int:
     return max(1, VECTOR_BYTES // ir.itemsize(buffer))
 
 

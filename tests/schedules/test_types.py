@@ -33,6 +33,14 @@ def test_helpers_bring_wgmma_what_it_can_take(types, layout, launches, shape, ba
     tirk.check(kernel, shape, backend=backend)
 
 
+@pytest.mark.parametrize("layout", ["nt", "tn"])
+def test_true_fp32_is_fed_by_wide_loads_from_a_pipeline(layout, backend):
+    kernel = tirk.build(programs.typed(Types(F32, F32, F32), layout), arch="sm_90a")
+    assert kernel.sass.count("FFMA") == 16 * kernel.sass.count("LDS.128") > 0
+    assert "cp.async" in kernel.ptx
+    tirk.check(kernel, (40, 24, 72), backend=backend)
+
+
 def test_a_transposing_helper_moves_sixteen_bytes_at_a_time():
     sass = tirk.build(programs.typed(INT8, "nn"), arch="sm_90a").sass
     assert "LDG.E.128" in sass

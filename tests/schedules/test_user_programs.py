@@ -79,7 +79,7 @@ def test_the_form_follows_the_types(family, dtype, accumulator, instruction, bac
     [
         ("float16", "sm_90a", "wgmma"),
         ("bfloat16", "sm_89", "mma"),
-        ("float16", "sm_75", "simt"),
+        ("float16", "sm_75", "simt:copy=threads"),
         ("float32", "sm_90a", "simt"),
     ],
 )

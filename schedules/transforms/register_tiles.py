@@ -1,0 +1,38 @@
+"""Feeding plain multiply-adds: what ldmatrix is to a warp, for a thread on its own."""
+
+from __future__ import annotations
+
+from math import gcd
+
+from intrinsics.tensor_intrins import REGISTERS
+
+from .. import ir, marks
+from ..errors import ScheduleError
+from .helpers import vector_length
+from .matmul import Matmul, verb
+
+
+@verb
+def load_registers(mm: Matmul) -> None:
+    """Each thread loads its operands 16 bytes at a time, and uses each for a row of its sums."""
+    sch = mm.sch
+    if "copies" not in vars(mm):
+        raise ScheduleError("registers are loaded from shared memory; call tile and stage first")
+    i, j, k = mm.i, mm.j, mm.k
+    extents = [int(sch.get(loop).extent) for loop in (i, j, k)]
+    chunk, k = sch.split(k, [None, gcd(extents[2], vector_length(mm.a))])
+    sch.reorder(chunk, k, i, j)
+    for operand, copy, own in zip(mm.operands(), mm.copies, extents, strict=False):
+        load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
+        sch.compute_at(load, chunk, preserve_unit_loops=True)
+        rows, columns = sch.get_loops(load)[-2:]
+        lanes = gcd(int(sch.get(columns).extent), vector_length(operand.source))
+        columns, vector = sch.split(columns, [None, lanes])
+        sch.unroll(rows)
+        sch.unroll(columns)
+        sch.vectorize(vector)
+        mm.note(sch.get_loops(copy)[-2], marks.SKEW, own)
+    for loop in (k, i, j, *sch.get_loops(mm.init)[-2:], *sch.get_loops(mm.epilogue)[-2:]):
+        sch.unroll(loop)
+    if ir.itemsize(mm.a) >= 4:  # narrower types make long chunks, which would crowd the code cache
+        sch.unroll(chunk)
