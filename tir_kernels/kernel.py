@@ -108,11 +108,16 @@ class Kernel:
         if self._apply is None:
             return self.program
         try:
-            sch = tvm.s_tir.Schedule(single_assignment(self.program))
+            sch = tvm.s_tir.Schedule(self._prepared())
             self._schedule(sch, realigned)
         except (tvm.s_tir.ScheduleError, tvm.error.InternalError) as error:
             raise ScheduleError(f"TVM refused the schedule {self.schedule}: {error}") from error
         return sch.mod["main"]
+
+    def _prepared(self) -> tirx.PrimFunc:
+        """The loops that the schedule starts from."""
+        func = single_assignment(self.program)
+        return self._apply.prepare(func) if isinstance(self._apply, recipes.Spec) else func
 
     def _schedule(self, sch: tvm.s_tir.Schedule, realigned: tuple[str, ...]) -> None:
         if realigned:

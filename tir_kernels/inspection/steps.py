@@ -17,7 +17,6 @@ import tvm
 import schedules
 from schedules import ir
 from schedules.lowering import pipeline
-from schedules.transforms.versions import single_assignment
 
 from .subject import Subject
 
@@ -50,7 +49,10 @@ def verbs(subject: Subject) -> list[Step]:
     steps = [Step("program", (kernel.program,))]
     if kernel._apply is None:
         return steps
-    sch = tvm.s_tir.Schedule(single_assignment(kernel.program))
+    prepared = kernel._prepared()
+    if not ir.same(prepared, kernel.program):
+        steps.append(Step("prepare", (prepared,)))
+    sch = tvm.s_tir.Schedule(prepared)
     public = (getattr(schedules, name) for name in schedules.__all__)
     codes = {inspect.unwrap(verb).__code__ for verb in public if inspect.isfunction(verb)}
     running: list[FrameType] = []
