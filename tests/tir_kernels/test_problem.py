@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -45,6 +46,14 @@ def test_a_type_goes_by_any_of_its_names(spelling):
         ({"dtype": "fp17"}, "unknown element type"),
         ({"dtype": "fp16,bf16"}, "not supported"),
         ({"out_dtype": "int32"}, "out_dtype 'int32' is not supported"),
+        ({"dtype": "int8,int4"}, "mix e4m3 with e5m2, int8 with uint8, int4 with uint4"),
+        ({"dtype": "bf16", "accumulate": "float16"}, "accumulate 'float16' is not supported"),
+        ({"dtype": "tf32", "precision": "fp32"}, "precision fp32 is for fp32 operands, not tf32"),
+        ({"dtype": "fp32", "precision": "high"}, "use one of fp32, tf32"),
+        ({"op": "matmul", "dtype": "b1"}, "the op binary takes b1"),
+        ({"op": "binary", "bitop": "or"}, "use one of xor, and"),
+        ({"op": "binary", "scale_a": "row"}, "takes no scales"),
+        ({"scale_b": "row"}, "scalar, tensor, column"),
         ({"op": "conv"}, "op 'conv' is not supported"),
         ({"layout": "row"}, "nn, nt, tn, tt"),
         ({"arch": "sm_35"}, "unknown architecture"),
@@ -54,6 +63,37 @@ def test_a_type_goes_by_any_of_its_names(spelling):
 def test_what_is_not_supported_is_named(flags, message):
     with pytest.raises(ValueError, match=message):
         tirk.Problem(**flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "same"),
+    [
+        ({"dtype": "tf32"}, {"dtype": "float32", "precision": "TF32"}),
+        ({"dtype": "int1"}, {"op": "binary", "bitop": "XOR", "out_dtype": "int32"}),
+        ({"dtype": "fp8"}, {"dtype": "e4m3,e4m3", "accumulate": "fp32", "out_dtype": "bf16"}),
+        ({"accumulate": "half"}, {"dtype": "fp16", "accumulate": np.float16}),
+        ({"dtype": "s4, u4", "scale_a": "row"}, {"dtype": ("int4", "uint4"), "scale_a": "Row"}),
+    ],
+    ids=str,
+)
+def test_two_spellings_of_one_problem(flags, same):
+    problem = tirk.Problem(**flags)
+    assert problem == tirk.Problem(**same)
+    assert problem == tirk.Problem(**json.loads(json.dumps(problem.keywords())))
+
+
+def test_problems_with_other_programs_have_other_names():
+    options = {"b_dtype": "e5m2", "accumulate": "fast", "scale_a": "tensor", "scale_b": "tensor"}
+    problems = [tirk.Problem(dtype="e4m3", **{name: value}) for name, value in options.items()]
+    problems += [tirk.Problem(dtype=dtype) for dtype in ("e4m3", "fp32", "tf32")]
+    problems += [tirk.Problem(bitop=bitop) for bitop in ("xor", "and")]
+    assert len(set(map(str, problems))) == len(problems)
+
+
+def test_packed_operands_are_limited_by_their_words():
+    problem = tirk.Problem(dtype="b1", shape=(65536, 8, 65537))
+    assert problem.stored_shape == (65536, 8, 2049)
+    assert problem.flops == 2 * 65536 * 8 * 65537
 
 
 def test_a_shape_is_whole_numbers():

@@ -18,8 +18,8 @@ from ..problem import Problem
 from ..runtime.lock import gpu_lock
 from . import cublas, race
 
-# Each worker holds its line's arrays several times over: 6 GB for fp64 at 8192.
-_MOST_WORKERS = 8
+# A worker holds its line's arrays several times over. This is for fp64 at 8192.
+_WORKER_BYTES = 6 * 2**30
 _HUNG_SECONDS = 30
 
 Row = dict[str, Any]
@@ -31,7 +31,8 @@ def measure(
     """A row for each line. That of one which failed has `ok` false, and its `error`."""
     rows = {name: {"name": name, "problem": str(problem)} for name, problem in lines.items()}
     tasks = [(problem, schedule, checked) for problem in lines.values()]
-    jobs = max(1, min(len(lines), _MOST_WORKERS, len(os.sched_getaffinity(0)) // 2))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    jobs = max(1, min(len(lines), len(os.sched_getaffinity(0)), memory // _WORKER_BYTES))
     with Workers(jobs) as workers:
         outcomes = dict(zip(lines, workers.map(prepare, tasks), strict=True))
     # The workers have left their builds in the cache.
