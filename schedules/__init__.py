@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .transforms.rewrites import for_tensor_cores
     from .transforms.staging import pipeline, specialize_warps, stage, store
     from .transforms.tensorizing import tensorize
-    from .transforms.tiling import multicast, overlap_launch, persist, rasterize, tile
+    from .transforms.tiling import multicast, overlap_launch, persist, rasterize, split_k, tile
 
 __all__ = [
     "Matmul",
@@ -32,6 +32,7 @@ __all__ = [
     "realign",
     "repack",
     "specialize_warps",
+    "split_k",
     "stage",
     "store",
     "tensorize",
@@ -49,7 +50,7 @@ _HOMES = {
     "transforms.recognise": ("find_matmul",),
     "transforms.staging": ("pipeline", "specialize_warps", "stage", "store"),
     "transforms.tensorizing": ("tensorize",),
-    "transforms.tiling": ("multicast", "overlap_launch", "persist", "rasterize", "tile"),
+    "transforms.tiling": ("multicast", "overlap_launch", "persist", "rasterize", "split_k", "tile"),
 }
 
 

@@ -13,6 +13,7 @@ STEP = "tirk.step"  # marks the function as one for our passes
 STAGES = "tirk.stages"
 IN_FLIGHT = "tirk.in_flight"
 SPECIALIZE = "tirk.specialize"
+SPLIT = "tirk.split"  # how many blocks share its steps
 PROMOTE = "tirk.promote"  # each step's sum starts afresh, and is then added to the whole in fp32
 
 # On a helper's loop over threads, whose guards all bound rising indices from above.

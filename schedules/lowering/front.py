@@ -45,9 +45,11 @@ def drop_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return ir.loop(loop.loop_var, loop.extent, loop.body, notes=notes)
 
     func = func.with_body(ir.rewrite(func.body, tirx.For, unbind))
-    return stock(
-        s_tir.transform.LowerOpaqueBlock(), tirx.transform.ForceNarrowIndexToInt32(), func=func
-    )
+    func = stock(s_tir.transform.LowerOpaqueBlock(), func=func)
+    # Coordinates are 32-bit. Strides are left as they are: 64-bit ones give 64-bit offsets.
+    if all(str(loop.loop_var.ty.dtype) == "int32" for loop in ir.find(func.body, tirx.For)):
+        return func
+    return stock(tirx.transform.ForceNarrowIndexToInt32(), func=func)
 
 
 def mark_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -68,7 +68,7 @@ class TileCopy:
     def read(cls, loop: Stmt) -> TileCopy:
         nest = Nest.read(loop)
         if nest is not None and len(nest.loops) == 2 and not nest.guards:
-            load = _copied(nest.store.value)
+            load = copied(nest.store.value)
             variables = [each.loop_var for each in nest.loops]
             target = nest.origin(ir.element(nest.store), *variables)
             source = None if load is None else nest.origin(load, *variables)
@@ -80,7 +80,7 @@ class TileCopy:
         )
 
 
-def _copied(value: Expr) -> Expr | None:
+def copied(value: Expr) -> Expr | None:
     """The load in `load`, or in `load if it is inside its buffer else 0`."""
     if isinstance(value, ir.Load):
         return value

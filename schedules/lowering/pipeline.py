@@ -27,6 +27,7 @@ from .prefetch import prefetch
 from .registers import assign_registers
 from .roles import split_roles
 from .simplify import simplify
+from .split_k import split_sums
 from .staging import build_ring
 from .stores import store_pairs
 from .swizzle import swizzle_tiles
@@ -34,7 +35,7 @@ from .thread_copies import share_copies
 from .tma import load_by_tma
 from .tma_store import store_by_tma
 from .workers import bind_workers
-from .workspace import declare_workspace
+from .workspace import declare_workspace, widen_sizes
 
 
 def passes(arch: Arch) -> list[Pass]:
@@ -52,6 +53,7 @@ def passes(arch: Arch) -> list[Pass]:
         front.drop_blocks,
         front.mark_launches,
         front.tidy_tiles,
+        split_sums,
         declare_workspace,
         split_interior,
         # Who works on which tile.
@@ -81,6 +83,7 @@ def passes(arch: Arch) -> list[Pass]:
         swizzle_tiles,
         place_shared_memory,
         check_registers,
+        widen_sizes,
     ]
 
 

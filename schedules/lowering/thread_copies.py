@@ -15,7 +15,7 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .allocator import address
-from .nests import Nest, TileCopy, inside
+from .nests import Nest, TileCopy, copied, inside
 from .workspace import require_aligned
 
 CHUNK_BYTES = 16
@@ -50,11 +50,12 @@ def _by_elements(loop: Stmt, thread: Expr, threads: int) -> Stmt:
     extents = [int(each.extent) for each in nest.loops]
 
     def safe(load: Expr) -> Expr:
-        # A prefetch reaches past the last step even where the sizes needed no padding.
+        # A prefetch or a part of K reaches past the last step, even where the sizes divide.
         return tirx.if_then_else(inside(load), load, tirx.const(0, load.source.dtype))
 
-    value = nest.store.value
-    store = ir.assign(ir.element(nest.store), safe(value) if isinstance(value, ir.Load) else value)
+    plain = copied(nest.store.value)
+    value = ir.rewrite(nest.store.value if plain is None else plain, ir.Load, safe)
+    store = ir.assign(ir.element(nest.store), value)
 
     def copy(number: Expr) -> Stmt:
         digits = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import prod
 
 from tvm import tirx
 
@@ -15,6 +16,7 @@ from .lowered import ALIGNED, ALIGNMENT, WORKSPACE
 def declare_workspace(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """A buffer that launches share becomes a parameter, with each row padded into alignment."""
     body, scratch = func.body, []
+    is_wide = any(map(_has_wide_strides, func.params))
     for allocation in ir.statements(func.body):
         if not isinstance(allocation, tirx.AllocBuffer):
             continue
@@ -26,12 +28,45 @@ def declare_workspace(func: tirx.PrimFunc) -> tirx.PrimFunc:
         step = max(1, ALIGNMENT // ir.itemsize(old))
         padded = [*list(old.shape)[:-1], tirx.ceildiv(old.shape[-1], step) * step]
         memory = ir.declare(f"{old.name}_workspace", padded, old.dtype, "global")
-        view = ir.declare(old.name, old.shape, old.dtype, "global", strides=ir.strides(memory))
+        spans = [extent.astype("int64") if is_wide else extent for extent in padded]
+        strides = [ir.const(prod(spans[n + 1 :])) for n in range(len(spans))]
+        view = ir.declare(old.name, old.shape, old.dtype, "global", strides=strides)
         body = ir.redirect(body, old, view)
         body = ir.reallocate(body, old, tirx.DeclBuffer(view, data=memory.data))
         scratch.append(memory)
     func = with_parameters(func.with_body(body), scratch)
     return func.with_attr({WORKSPACE: len(scratch), ALIGNED: []})
+
+
+def _has_wide_strides(parameter: Expr) -> bool:
+    strides = parameter.strides if tirx.is_buffer_var(parameter) else []
+    return any(str(stride.ty.dtype) == "int64" for stride in strides)
+
+
+def widen_sizes(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM's calling convention wants one type for a buffer's sizes and strides."""
+    wide = [parameter for parameter in func.params if _has_wide_strides(parameter)]
+    narrow = {var for buffer in wide for var in ir.find(buffer.shape, tirx.Var)}
+    sizes = {var: tirx.Var(var.name, "int64") for var in narrow}
+    casts = {old: new.astype("int32") for old, new in sizes.items()}
+
+    def as_int64(extents: Iterable[Expr]) -> list[Expr]:
+        return [
+            sizes[e] if e in sizes else ir.substitute(e, casts).astype("int64") for e in extents
+        ]
+
+    buffers = {
+        old: ir.declare(
+            old.name, as_int64(old.shape), old.dtype, "global", strides=as_int64(old.strides)
+        )
+        for old in func.params
+        if wide and tirx.is_buffer_var(old)
+    }
+    parameters = [buffers.get(parameter, parameter) for parameter in func.params]
+    binds = [tirx.Bind(var, cast) for var, cast in casts.items()]
+    return tirx.PrimFunc(
+        parameters, ir.seq(binds, ir.substitute(func.body, buffers)), func.ret_type, func.attrs
+    )
 
 
 def with_parameters(func: tirx.PrimFunc, more: Iterable[Expr]) -> tirx.PrimFunc:

@@ -19,7 +19,7 @@ __all__ = ["LADDER", "RECIPES", "Recipe", "Spec", "resolve"]
 
 MAX_SPEC_LENGTH = 1000
 
-_SHARED = ("copy", "swizzle", "stages", "raster")
+_SHARED = ("copy", "swizzle", "stages", "raster", "split")
 _HOPPER = ("in_flight", "specialize", "persist", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {
     "simt": ("tile", "threads", *_SHARED),

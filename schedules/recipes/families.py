@@ -7,13 +7,12 @@ from intrinsics.archs import WARPGROUP
 from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir
+from ..cost import WGMMA_ROWS
 from ..lowering import budget
 from ..marks import PROMOTE, THREADS, TMA
 from ..transforms.matmul import Matmul
 from .fitting import WGMMA_MOST_COLUMNS, form_asked, needs_repacking
 from .knobs import DEFERRED, Knobs
-
-WGMMA_ROWS = 64
 
 
 def simt(mm: Matmul, knobs: Knobs) -> None:
@@ -23,6 +22,7 @@ def simt(mm: Matmul, knobs: Knobs) -> None:
     schedules.load_registers(mm)
     schedules.pipeline(mm, stages=knobs.stages)
     schedules.rasterize(mm, knobs.raster)
+    schedules.split_k(mm, knobs.split)
 
 
 def mma(mm: Matmul, knobs: Knobs) -> None:
@@ -34,6 +34,7 @@ def mma(mm: Matmul, knobs: Knobs) -> None:
     schedules.tensorize(mm, form_asked("mma", knobs))
     schedules.pipeline(mm, stages=knobs.stages)
     schedules.rasterize(mm, knobs.raster)
+    schedules.split_k(mm, knobs.split)
 
 
 def wgmma(mm: Matmul, knobs: Knobs) -> None:
@@ -46,6 +47,7 @@ def wgmma(mm: Matmul, knobs: Knobs) -> None:
     schedules.tensorize(mm, form_asked("wgmma", knobs), knobs.a_source)
     schedules.pipeline(mm, stages=knobs.stages, in_flight=knobs.in_flight)
     schedules.rasterize(mm, knobs.raster)
+    schedules.split_k(mm, knobs.split)
     if knobs.specialize:
         schedules.specialize_warps(mm)
     if knobs.persist:
@@ -76,8 +78,11 @@ def _consumers(knobs: Knobs) -> tuple[int, int]:
 def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     """Defer if a finished tile fits in the registers beside the next one's sums."""
     store = mm.sch.get(mm.epilogue)
-    if not store.body.indices[-1].same_as(store.iter_vars[-1].var):
-        return THREADS  # a transposed result
+    is_transposed = not store.body.indices[-1].same_as(store.iter_vars[-1].var)
+    if is_transposed or not ir.has_dense_rows(store.body.buffer):
+        return THREADS
+    if knobs.split > 1:
+        return TMA  # what a block stores then is its sums, which are too wide to hold on to
     elements = knobs.tile[0] * knobs.tile[1] // (consumers * WARPGROUP)
     (sums,) = {read.source for read in store.reads if read.source.scope() == REGISTERS}
     copies_of_sums = 2 if PROMOTE in mm.sch.get(mm.step).annotations else 1

@@ -13,15 +13,14 @@ from intrinsics.archs import SM_90A
 from intrinsics.descriptors import LINES
 
 from .. import ir
+from ..cost import ROW_BYTES, STAGING_BYTES
 from ..errors import ScheduleError
 from ..marks import CP_ASYNC
 from ..transforms.matmul import Matmul
 from ..transforms.tensorizing import computing, promotes
 from .knobs import Knobs
 
-ROW_BYTES = 128
 WGMMA_MOST_COLUMNS = 256
-STORE_STAGING_BYTES = 32 * 1024
 
 
 def form_asked(family: str, knobs: Knobs) -> str | Form:
@@ -37,7 +36,7 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
 
     if family == "simt":
         # With no tensor cores to move on to, wide types get the pipeline that the next rungs add.
-        wide = ir.itemsize(mm.a) >= 4 and all(map(ir.has_dense_rows, (mm.a, mm.b)))
+        wide = ir.itemsize(mm.a) >= 4
         piped = wide and "tile" not in given and "copy" not in given
         tile = (*knobs.tile[:2], ROW_BYTES // ir.itemsize(mm.a))
         return unless_given(tile=tile, copy=CP_ASYNC, stages=2, raster=8) if piped else knobs
@@ -66,9 +65,7 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
     waits = promotes(mm, form) or knobs.a_source == "reg"
     shares_a = rows > columns or columns % (2 * LINES)
     return unless_given(
-        stages=max(
-            2, min(knobs.stages, (SM_90A.shared_bytes - STORE_STAGING_BYTES) // max(stage, 1))
-        ),
+        stages=max(2, min(knobs.stages, (SM_90A.shared_bytes - STAGING_BYTES) // max(stage, 1))),
         in_flight=0 if waits else knobs.in_flight,
         cluster=knobs.cluster[::-1] if shares_a and "tile" not in given else knobs.cluster,
     )

@@ -72,6 +72,7 @@ class Knobs:
     specialize: bool = _knob(False, _switch)
     persist: bool = _knob(False, _switch)
     raster: int = _knob(1, _integer)
+    split: int = _knob(1, _integer)
     cluster: tuple[int, ...] = _knob((1, 1), _integers(1, 2))
     store: str | None = _knob(THREADS, _or_auto(_word(*STORES, DEFERRED)))
     overlap: bool = _knob(False, _switch)

@@ -9,13 +9,14 @@ from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, marks
 from ..errors import ScheduleError
-from .helpers import launch
+from .helpers import launch, through_workspace
 from .matmul import Block, Matmul, count, counts, verb
 
 MAX_TILE = 1024
 MAX_RASTER = 1024
 MAX_BLOCKS_PER_SM = 16
 MAX_CLUSTER = 8
+MAX_PARTS = 1024
 
 
 @verb
@@ -36,6 +37,9 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     if len(sch.get_loops(mm.block)) != len(batch) + 3:
         raise ScheduleError("tile needs one loop for each axis; split or fuse them afterwards")
 
+    for side, operand in (("a", mm.a), ("b", mm.b)):
+        if not ir.has_dense_rows(operand):  # no wide load could take it
+            setattr(mm, side, sch.get(through_workspace(mm, operand)).body.buffer)
     for helper in mm.helpers:
         launch(sch, helper)
 
@@ -115,6 +119,12 @@ def multicast(mm: Matmul, cluster: Sequence[int] = (2, 1)) -> None:
         raise ScheduleError(f"a {m} x {n} cluster has {m * n} blocks; {MAX_CLUSTER} are allowed")
     mm.note(mm.tile_m, marks.CLUSTER, m)
     mm.note(mm.tile_n, marks.CLUSTER, n)
+
+
+@verb
+def split_k(mm: Matmul, parts: int) -> None:
+    """Share each tile's steps among `parts` blocks. A second launch adds their sums, in order."""
+    mm.note(mm.step, marks.SPLIT, count("parts", parts, MAX_PARTS))
 
 
 @verb
