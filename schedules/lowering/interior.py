@@ -34,7 +34,8 @@ def split_interior(func: tirx.PrimFunc) -> tirx.PrimFunc:
             for load in (ir.element(loop.body), loop.body.value)
             if load.source.scope() == "global"
         ]
-        whole = int(loop.extent) * ir.itemsize(far) == ALIGNMENT and int(loop.extent) > 1
+        size = int(loop.extent) * ir.itemsize(far)
+        whole = size in (ALIGNMENT // 2, ALIGNMENT) and int(loop.extent) > 1
         if not whole or may_be_unaligned(func, far) or not ir.has_dense_rows(far):
             return _scalar(loop)
         aligned.append(far)

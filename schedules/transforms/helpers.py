@@ -13,6 +13,8 @@ from .matmul import Block, Loop, Matmul, innermost, read_index, verb
 
 VECTOR_BYTES = 16
 WARP_LANES, WARPS = 32, 8
+# At an array's edge each element takes a register, and 16 x 16 of them would spill.
+MOST_ROWS = 8
 
 
 @verb
@@ -47,7 +49,7 @@ def launch(sch: s_tir.Schedule, block: Block) -> None:
 
 
 def _launch_elementwise(sch: s_tir.Schedule, block: Block) -> None:
-    """Each thread writes 16 bytes of a row at a time; to transpose, it takes a square of them."""
+    """Each thread writes 16 bytes of a row at a time; to transpose, it takes several rows."""
     node = sch.get(block)
     *outer, column = node.body.indices
     loads = ir.find(node.body.value, ir.Load)
@@ -60,11 +62,11 @@ def _launch_elementwise(sch: s_tir.Schedule, block: Block) -> None:
     crossing = [source for source, last in inputs.items() if outer and last.same_as(outer[-1])]
     along = [source for source, last in inputs.items() if last.same_as(column)]
     width = vector_length(node.body.buffer)
-    height = max(map(vector_length, crossing), default=1)
+    height = min(max(map(vector_length, crossing), default=1), MOST_ROWS)
 
     out = sch.cache_write(block, 0, REGISTERS)
     *batch, rows, columns = _loops_by_axis(sch, out)
-    down, across = (WARP_LANES, WARPS) if crossing else (WARPS, WARP_LANES)
+    down, across = (2 * WARP_LANES, WARPS // 2) if crossing else (WARPS, WARP_LANES)
     block_row, thread_row, row = sch.split(rows, [None, down, height])
     block_column, thread_column, vector = sch.split(columns, [None, across, width])
     sch.reorder(*batch, block_row, block_column, thread_row, thread_column, row, vector)

@@ -41,10 +41,11 @@ def test_true_fp32_is_fed_by_wide_loads_from_a_pipeline(layout, backend):
     tirk.check(kernel, (40, 24, 72), backend=backend)
 
 
-def test_a_transposing_helper_moves_sixteen_bytes_at_a_time():
-    sass = tirk.build(programs.typed(INT8, "nn"), arch="sm_90a").sass
-    assert "LDG.E.128" in sass
-    assert "STG.E.128" in sass
+def test_a_transposing_helper_moves_vectors_and_doesnt_spill():
+    kernel = tirk.build(programs.typed(INT8, "nn"), arch="sm_90a")
+    assert "LDG.E.64" in kernel.sass
+    assert "STG.E.128" in kernel.sass
+    assert not kernel.resources.spill_bytes
 
 
 @pytest.mark.parametrize(
