@@ -13,6 +13,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the probe of every tensor-core form, not a covering sample",
     )
+    parser.addoption(
+        "--update-goldens",
+        action="store_true",
+        help="rewrite the golden files of printed TIR and CUDA",
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

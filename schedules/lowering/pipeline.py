@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from intrinsics import markers, ptx
+from intrinsics import markers
 from intrinsics.archs import Arch
 
 from .. import ir, marks
@@ -158,10 +158,8 @@ def _as_tvm_pass(function: Pass) -> tvm.transform.Pass:
 
 
 def _check_instructions(func: tirx.PrimFunc, arch: Arch) -> None:
-    decoded = (ptx.decode(call) for call in ir.find(func.body, tvm.ir.Call))
-    missing = dict.fromkeys(
-        found[0].name for found in decoded if found and not found[0].runs_on(arch)
-    )
+    used = (primitive for primitive, _ in ir.primitives(func.body))
+    missing = dict.fromkeys(primitive.name for primitive in used if not primitive.runs_on(arch))
     if missing:
         fitting = "mma" if arch.has_cp_async else "simt"
         raise ScheduleError(

@@ -67,7 +67,8 @@ def show(
     name, subject = str(stage or usual), _subject(flags, schedule, program, sms)
     is_review = name in ("resources", "findings")
     review = findings.review(subject) if strict or is_review else None
-    result = _heading(subject) | {"stage": name} | (_reviewed(subject, review) if review else {})
+    result: dict[str, Any] = {"stage": name} | _heading(subject)
+    result |= _reviewed(subject, review) if review else {}
     if is_review:
         used = [subject.title, str(subject.executable.binary.resources).split("\n")[0], ""]
         used += [*map(str, review.fits if review else ()), ""]
@@ -121,6 +122,8 @@ def diff(
 
     def built(schedule: str) -> Snapshot:
         sms, defaults = (model.sm_count, model.problem) if model else (None, {})
+        if flags.op or flags.dtype:  # the other keywords went with the old type
+            defaults = {key: defaults[key] for key in ("shape", "layout") if key in defaults}
         named = None if schedule.strip().lower() in ("default", "none") else schedule
         return Snapshot.of(_subject(flags, named, program, sms, {} if program else defaults))
 

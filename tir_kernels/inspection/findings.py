@@ -24,18 +24,18 @@ from .traffic import Traffic
 MOST_WAVEFRONTS, MOST_SECTORS = 1.25, 2.0
 LEAST_BUSY = 0.75
 
-# ptxas's reasons for serialising wgmma, by a phrase of each.
-_SERIALISED_CURES = {
-    "function call": "remove the call (printf, assert, a function that isn't inlined, or a slow"
-    " path such as 64-bit division), or move it after wgmma.wait_group",
-    "insufficient register": "use a smaller tile or more consumers",
-    "divergent": "make each branch round a wgmma uniform in a way that ptxas can see: take its"
-    " condition from a shuffle of lane 0",
-}
 _SERIALISED_CURE = (
     "leave the accumulators and A's registers alone from wgmma.fence until wgmma.wait_group, on"
     " every path, and index them only by constants"
 )
+# ptxas's reasons for serialising wgmma, by a phrase of each.
+_SERIALISED_CURES = {
+    "function call": "take printf, assert and other external calls out of the whole kernel",
+    "insufficient register": f"use a smaller tile or more consumers, and {_SERIALISED_CURE}",
+    "divergent": "make each branch round a wgmma uniform in a way that ptxas can see: take its"
+    " condition from a shuffle of lane 0. A printf between the fence and the wait has this effect"
+    " too",
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Review:
 
     def __str__(self) -> str:
         notes = [f"not checked: {note}" for note in self.unchecked]
-        return "\n\n".join([*map(str, self.findings or ["no findings"]), *notes])
+        return "\n\n".join(([*map(str, self.findings)] or ["no findings"]) + notes)
 
 
 def review(subject: Subject) -> Review:
@@ -82,7 +82,9 @@ def review(subject: Subject) -> Review:
 
 
 def _notices(subject: Subject) -> Iterator[Finding]:
-    for notice in dict.fromkeys(subject.executable.binary.resources.notices):
+    # The first of those that differ only in a line's number stands for all.
+    notices = subject.executable.binary.resources.notices
+    for notice in reversed({re.sub(r"line \d+", "", n): n for n in reversed(notices)}.values()):
         kernel = next((name for name in subject.resources if f"'{name}'" in notice), None)
         what = f"ptxas says: {notice}"
         if "setmaxnreg" in notice and "ignored" in notice:
@@ -93,7 +95,7 @@ def _notices(subject: Subject) -> Iterator[Finding]:
                 "ptxas moves registers between warpgroups only if it knows how many each starts"
                 " with, and each role fits what it is left. Here all keep an equal share",
                 "give the kernel launch bounds with a least number of blocks an SM"
-                " (tirx.launch_bounds_min_blocks_per_sm), call no function that isn't inlined, and"
+                " (tirx.launch_bounds_min_blocks_per_sm), take out printf and assert, and"
                 " leave the role that gives registers up enough for its work",
             )
         elif "wgmma" in notice and "serialized" in notice:
@@ -105,6 +107,14 @@ def _notices(subject: Subject) -> Iterator[Finding]:
                 "ptxas can't prove that the registers are safe while a wgmma runs, so it waits for"
                 " each before it starts the next, and the tensor cores idle in between",
                 next(cures, _SERIALISED_CURE),
+            )
+        elif "is injected" in notice:
+            yield Finding(
+                "wgmma wait added",
+                kernel,
+                what,
+                "a register of a running wgmma is used, so ptxas has put in a wait or a fence",
+                _SERIALISED_CURE,
             )
         else:
             yield Finding(
@@ -210,8 +220,8 @@ def _waste(traffic: Traffic) -> Finding | None:
             "bank conflicts",
             "a warp's lanes use different words of one bank, as when they go down a column of rows"
             " that are a multiple of 128 bytes long, and the bank serves them in turn",
-            "swizzle the tile (the knob swizzle=128, or schedules.stage(mm, swizzle=128)), or pad"
-            " its rows by 16 bytes",
+            "swizzle the tile: the knob swizzle=128, or schedules.stage(mm, swizzle=128). By hand,"
+            " xor the column with the row, or pad the rows with sch.storage_align",
         )
     else:
         kind, cause, cure = (

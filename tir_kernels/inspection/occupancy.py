@@ -6,14 +6,14 @@ import math
 from dataclasses import dataclass
 
 from intrinsics.archs import REGISTERS_PER_SM, WARP, Arch
+from schedules.lowering.allocator import RESERVED_PER_BLOCK
 
 from ..runtime.host import Host, KernelCall, Unreadable
 from .subject import Subject
 
 SCHEDULERS = 4
-# A warp's registers, and a block's shared memory, are handed out in such units.
-_REGISTER_UNIT, _SHARED_UNIT = 256, 128
-_RESERVED_SHARED = 1024
+# A warp's registers are handed out in such units.
+_REGISTER_UNIT = 256
 _MOST_BLOCKS = {75: 16, 86: 16, 89: 24, 120: 24}
 _ENDLESS_SMS = 1 << 24
 
@@ -92,7 +92,8 @@ def _fit(subject: Subject, host: Host, call: KernelCall) -> Fit:
 def blocks_per_sm(arch: Arch, threads: int, registers: int, shared_bytes: int) -> tuple[int, str]:
     warps = -(-threads // WARP)
     per_warp = _rounded(max(registers, 1) * WARP, _REGISTER_UNIT)
-    per_block = _rounded(shared_bytes + _RESERVED_SHARED * (arch.capability >= 80), _SHARED_UNIT)
+    reserved, unit = (RESERVED_PER_BLOCK, 128) if arch.capability >= 80 else (0, 256)
+    per_block = _rounded(shared_bytes + reserved, unit)
     limits = {
         "threads": arch.sm_threads // WARP // warps,
         "blocks": _MOST_BLOCKS.get(arch.capability, 32),

@@ -16,7 +16,7 @@ CODE = ("program", "schedule", "tir", "cuda", "ptx", "sass")
 _LANGUAGES = {"program": "python", "schedule": "python", "tir": "python"}
 
 
-class _Sass(RegexLexer):  # type: ignore[misc]
+class _Sass(RegexLexer):
     tokens: ClassVar[Any] = {
         "root": [
             (r"//.*|/\*.*?\*/|^\s*\.(?!L_).*", Comment),

@@ -86,6 +86,10 @@ def trace(steps: list[Step]) -> str:
     return "\n\n".join(parts) or "# The function has threads of its own, and no schedule."
 
 
+def _is_group(info: Any) -> bool:
+    return str(info.name).endswith(("sequential", "_pipeline"))
+
+
 @tvm.ir.instrument.pass_instrument
 class _Recorder:
     def __init__(self, steps: list[Step]) -> None:
@@ -93,11 +97,11 @@ class _Recorder:
         self.functions: dict[str, Any] = {}
 
     def run_before_pass(self, _: tvm.IRModule, info: Any) -> None:
-        self.depth += info.name != "sequential"
+        self.depth += not _is_group(info)
 
     def run_after_pass(self, mod: tvm.IRModule, info: Any) -> None:
-        self.depth -= info.name != "sequential"
-        if self.depth or info.name == "sequential":
+        self.depth -= not _is_group(info)
+        if self.depth or _is_group(info):
             return
         # From there on the host function is all argument checks; we keep its last readable form.
         self.is_packed |= info.name.endswith("MakePackedAPI")

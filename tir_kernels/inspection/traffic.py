@@ -57,6 +57,8 @@ class Touch:
     start: int
     end: int
     is_write: bool
+    # The simulator shows only an mbarrier's set-up, and not who waits on it.
+    is_barrier: bool
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def count(executable: Executable, sizes: Sizes, sm_count: int) -> Sample:
         kernel, buffer = access.strand.launch.program.name, _buffer(memory, int(access.starts[0]))
         if memory is access.strand.group.block.cluster.blocks[0].memory:
             start, end = int(access.starts.min()), int(access.starts.max()) + access.size
-            touch = Touch(buffer, start - buffer.offset, end - buffer.offset, "read" not in verb)
+            kinds = "read" not in verb, "mbarrier" in verb
+            touch = Touch(buffer, start - buffer.offset, end - buffer.offset, *kinds)
             touches.setdefault(kernel, []).append(touch)
         if verb not in _VERBS or access.flags & ASYNC_PROXY:
             return

@@ -13,17 +13,20 @@ from tvm import tirx
 
 from intrinsics import archs
 from intrinsics.archs import Arch
+from schedules import ir
+from schedules.lowering.legible import legible
 from schedules.lowering.lowered import Lowered, target
 
 from ..errors import CompileError
 from . import resources
+from .host import DYNAMIC_SHARED
 from .identifiers import with_c_names
 from .nvrtc import Cubin, compile_cuda
 from .resources import Resources
 from .signature import Signature
+from .tidying import tidy
 
 _LAUNCH_PARAMS = "tirx.kernel_launch_params"
-_DYNAMIC_SHARED = "tirx.use_dyn_shared_memory"
 _SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
 _environment = threading.Lock()
 
@@ -83,7 +86,8 @@ class Binary:
 
 def device_module(lowered: Lowered) -> Any:
     """TVM's module for the kernels, left as source: with a driver it would compile them itself."""
-    device = with_c_names(lowered.device)
+    kernels = {name: legible(kernel) for name, kernel in lowered.device.functions.items()}
+    device = with_c_names(tvm.IRModule(kernels, attrs=lowered.device.attrs))
     with _environment:
         before = os.environ.get(_SOURCE_ONLY)
         os.environ[_SOURCE_ONLY] = "1"
@@ -100,7 +104,12 @@ def device_module(lowered: Lowered) -> Any:
 
 
 def cuda_source(lowered: Lowered) -> str:
-    return str(device_module(lowered).inspect_source())
+    def is_narrow(node: Any) -> bool:
+        return "float" in str(node.ty.dtype) and node.ty.dtype.bits < 32
+
+    bodies = [kernel.body for kernel in lowered.device.functions.values()]
+    compares_halves = bool(ir.find(bodies, (tirx.Min, tirx.Max), is_narrow))
+    return tidy(str(device_module(lowered).inspect_source()), compares_halves)
 
 
 def _describe(kernel: tirx.PrimFunc) -> dict[str, Any]:
@@ -125,7 +134,7 @@ def _dynamic_shared_bytes(host: tirx.PrimFunc) -> dict[str, int]:
     sizes = {}
 
     def note(call: Any) -> None:
-        launches = _DYNAMIC_SHARED in getattr(call.attrs, "launch_params", ())
+        launches = DYNAMIC_SHARED in getattr(call.attrs, "launch_params", ())
         if launches and isinstance(call.args[-1], tirx.IntImm):
             sizes[str(call.args[0].value)] = int(call.args[-1])
 

@@ -83,7 +83,7 @@ class Host:
         return str(self._names.size(variable))
 
     def numbers(self, exprs: list[Expr], sizes: Mapping[str, int], sm_count: int) -> list[int]:
-        known = {**sizes, self.sm_count: sm_count}
+        known = {**sizes, self.sm_count: sm_count} if self.sm_count else sizes
 
         def value(variable: Any) -> Expr:
             if self.name(variable) not in known:
@@ -150,7 +150,7 @@ class Host:
         return KernelCall(name, values[:count], grid, cluster, block, dynamic, flags)
 
     def _encode(self, stmt: Stmt) -> None:
-        call = stmt.value if isinstance(stmt, tirx.Evaluate) else None
+        call: Any = stmt.value if isinstance(stmt, tirx.Evaluate) else None
         if _op(call) == "tirx.tensormap_encode_tiled":
             (handle, data, *rest), given = call.args, call.attrs
             dtype, rank = str(given.descriptor_dtype), int(given.rank)
