@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from . import doctor, dtypes, inspecting, intrinsics, ladder, run, schedules
+from . import doctor, dtypes, inspecting, intrinsics, ladder, run, schedules, tune
 from .reporting import AsJson, ReportingGroup
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("show")(inspecting.show)
 app.command("diff")(inspecting.diff)
 app.command("report")(inspecting.report)
 app.command("export")(inspecting.export)
+app.command("tune")(tune.tune)
 app.command("schedules")(schedules.list_schedules)
 app.command("doctor")(doctor.doctor)
 

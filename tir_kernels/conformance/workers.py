@@ -8,17 +8,23 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import queue
-import signal
-from collections.abc import Callable, Iterator, Sequence
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# For where there is a process for each core already.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
@@ -26,60 +32,97 @@ class Lost:
     """Stands for the result of a task that raised, crashed or hung."""
 
     reason: str
+    how: Literal["raised", "crashed", "hung"] = field(default="raised", compare=False)
 
 
-def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # there is a process for each core already
+def _serve(descriptor: int) -> None:
+    def end_with_parent() -> None:
+        while os.read(lifeline, 1):
+            pass
+        os._exit(1)
+
+    # Only the parent holds the other end of stdin, so even a hung task doesn't outlive it.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    pipe = Connection(descriptor)
     while True:
         try:
-            function, item = pipe.recv()
-        except EOFError:
+            task = pipe.recv_bytes()
+        except (EOFError, OSError):
             return
         try:
+            function, item = pickle.loads(task)
             result = function(item)
         except Exception as error:
             result = Lost(f"{type(error).__name__}: {error}")
         pipe.send(result)
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self._process: BaseProcess | None = None
+class Worker:
+    """One process, started when needed. What it prints goes to stderr."""
+
+    def __init__(self, environment: Mapping[str, str] = ONE_THREAD) -> None:
+        self._environment = environment
+        self._process: subprocess.Popen[bytes] | None = None
+        self._changing = threading.Lock()
+        self._is_closed = False
 
     def call(self, function: Callable[[Any], Any], item: Any, seconds: float) -> Any:
-        if self._process is None:
-            context = multiprocessing.get_context("spawn")  # CUDA doesn't survive a fork
-            self._pipe, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
-            process.start()
-            self._process = process
-            theirs.close()
+        with self._changing:
+            if self._is_closed:
+                return Lost("its process was closed")
+            if self._process is None:
+                self._start()
         try:
             self._pipe.send((function, item))
-            answered = self._pipe.poll(seconds)
-            result = self._pipe.recv() if answered else Lost(f"no result after {seconds:g} s")
+            if self._pipe.poll(seconds):
+                result = self._pipe.recv()
+            else:
+                result = Lost(f"no result after {seconds:g} s", "hung")
         except (EOFError, OSError):
-            result = Lost("its process crashed")
+            result = Lost("its process crashed", "crashed")
         if isinstance(result, Lost):
             self.stop()
         return result
 
+    def _start(self) -> None:
+        """CUDA doesn't survive a fork, and multiprocessing would run the user's script again."""
+        self._pipe, theirs = multiprocessing.Pipe()
+        path = [str(Path(__file__).resolve().parents[2]), *map(str, sys.path)]
+        with theirs:
+            start = f"import sys; sys.path[:] = {path!r}; import {__name__} as w; w._serve"
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", f"{start}({theirs.fileno()})"],
+                stdin=subprocess.PIPE,
+                stdout=2,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **self._environment},
+                start_new_session=True,  # Ctrl-C is for the parent, which ends us
+            )
+
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            process.join()
+        """The next call starts another process."""
+        with self._changing:
+            process, self._process = self._process, None
+            if process:
+                with process:
+                    process.kill()
+
+    def close(self) -> None:
+        """Any thread may call it; a call that is under way is lost."""
+        self._is_closed = True
+        self.stop()
 
 
 class Workers:
     """Use it in a `with`. Processes start when first needed, and serve every later `map`."""
 
     def __init__(self, jobs: int | None = None, seconds_per_task: float = 300) -> None:
-        self._workers = [_Worker() for _ in range(jobs or len(os.sched_getaffinity(0)))]
+        self._workers = [Worker() for _ in range(jobs or len(os.sched_getaffinity(0)))]
         self._threads = ThreadPoolExecutor(len(self._workers))
         self._seconds = seconds_per_task
-        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
 
@@ -89,7 +132,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
-            worker.stop()
+            worker.close()
 
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item]

@@ -1,0 +1,1 @@
+"""Exploring schedules: `tirk.tune`. See docs/tuning.md."""

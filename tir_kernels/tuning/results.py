@@ -1,0 +1,129 @@
+"""A run's rows, ranked, and the forms that they are shown and saved in."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from .records import Outcome, Row
+
+FORMAT = 1
+
+_LONGEST_REASON = 300
+_SHOWN = {
+    "status": ("status", "{}"),
+    "ms": ("milliseconds", "{:.4g}"),
+    "TFLOP/s": ("tflops", "{:.1f}"),
+    "vs default": ("vs_default", "{:.3f}x"),
+    "registers": ("registers", "{}"),
+    "shared": ("shared_bytes", "{:,}"),
+    "spilled": ("spill_bytes", "{}"),
+    "ptxas": ("remark", "{}"),
+}
+
+
+class Results(list[Row]):
+    """The rows, best first; rejected ones come last. `size` counts the whole space."""
+
+    def __init__(
+        self, rows: Iterable[Row], problem: str, machine: str, size: int, default: str | None
+    ) -> None:
+        super().__init__(sorted(rows, key=lambda row: _rank(row, row.schedule == default)))
+        self.problem, self.machine, self.size = problem, machine, size
+        self.default = next((row for row in self if row.schedule == default), None)
+
+    @property
+    def best(self) -> Row | None:
+        """The winner. There is none unless something was timed."""
+        return self[0] if self and self[0].confirmed else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "problem": self.problem,
+            "machine": self.machine,
+            "size": self.size,
+            "best": self.best and self.best.schedule,
+            "default": self.default and self.default.schedule,
+            "rows": [{"schedule": row.schedule} | asdict(row) for row in self],
+        }
+
+    def to_json(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(json.dumps(self.as_dict(), indent=2) + "\n", encoding="utf-8")
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        knobs = list(dict.fromkeys(name for row in self for name in row.knobs))
+        facts = [field.name for field in fields(Outcome)]
+        about = {"problem": self.problem, "machine": self.machine, "format": FORMAT}
+        with open(path, "w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(["schedule", *(f"knob_{name}" for name in knobs), *facts, *about])
+            for row in self:
+                cells = [row.schedule, *map(row.knobs.get, knobs)]
+                cells += [*(getattr(row, fact) for fact in facts), *about.values()]
+                writer.writerow(map(_as_text, cells))
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Speed against each knob; if nothing was timed, registers and shared memory."""
+        from .plot import plot_knobs
+
+        plot_knobs(self, f"{self.problem}\n{self.machine}", Path(path))
+
+    def table(self, top: int | None = None) -> str:
+        """The first `top` that passed, every rejection with its reason, and a summary."""
+        from ..cli.tables import markdown
+
+        passed = [row for row in self if row.passed]
+        shown = [row for i, row in enumerate(passed) if i < (top or i + 1) or row is self.default]
+        parts = [f"{self.problem}, on {self.machine}"]
+        if shown:
+            parts.append(markdown("schedule", [self._cells(row) for row in shown], _SHOWN))
+        if rejected := [row for row in self if not row.passed]:
+            parts.append("\n".join(f"{r.status}: {r.schedule}\n  {_brief(r)}" for r in rejected))
+        return "\n\n".join([*parts, self._summary()])
+
+    def __str__(self) -> str:
+        return self.table()
+
+    def _cells(self, row: Row) -> dict[str, Any]:
+        return asdict(row) | {
+            "name": row.schedule + " (default)" * (row is self.default),
+            "milliseconds": row.seconds and row.seconds * 1e3,
+            "remark": row.notices[:40].partition("\n")[0] or None,
+        }
+
+    def _summary(self) -> str:
+        counts = Counter(row.status for row in self)
+        tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+        summary = f"{len(self):,} of {self.size:,} candidates: {tally}."
+        if self.best is None:
+            is_untimed = any(row.passed and row.seconds is None for row in self)
+            return summary + " Nothing was timed, so there is no winner." * is_untimed
+        if self.best is self.default:
+            return f"{summary} None beat the default."
+        gain = f", {self.best.vs_default:.3f}x the default" if self.best.vs_default else ""
+        return f"{summary} The best is {self.best.schedule}{gain}."
+
+
+def _rank(row: Row, is_default: bool) -> tuple[Any, ...]:
+    if not row.passed:
+        return 2, row.status, row.schedule
+    speed = -(row.vs_default or 0), row.seconds or 0
+    return not row.confirmed, *speed, bool(row.notices), row.spill_bytes, not is_default
+
+
+def _brief(row: Row) -> str:
+    line = row.reason.strip().partition("\n")[0]
+    return line[:_LONGEST_REASON] + "..." * (len(line) > _LONGEST_REASON)
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

@@ -1,0 +1,237 @@
+"""From a space as a user gives it to its candidates."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tvm import s_tir
+
+from intrinsics.archs import Arch
+from schedules import choose, cost, ir, recipes
+from schedules.errors import ScheduleError
+from schedules.recipes import Spec, fitting
+from schedules.recipes import knobs as knob_text
+from schedules.transforms.recognise import find_matmul
+from schedules.transforms.versions import single_assignment
+
+from ..problem import Problem
+from .records import Candidate
+from .run import Space
+
+MAX_CANDIDATES = 20_000
+MAX_VALUES = 500
+# How far down `choose`'s ranking the search takes its lead.
+LEADS = 8
+
+Function = Callable[..., Any]
+_OWN_PACKAGES = ("tir_kernels", "schedules", "intrinsics")
+_NAME = "schedule"
+_SHAPES = "a dict of knobs and their values, a function, or a list of schedules"
+
+
+def space_of(
+    program: Any, arch: Arch, sm_count: int | None, space: Any, schedule: str | Function | None
+) -> Space:
+    """The default is always a candidate, if the program has one, and so is a starting recipe."""
+    loops = program.program() if isinstance(program, Problem) else single_assignment(program)
+    reader = _Reader(loops)
+    try:
+        ranking = choose.ranked(program if isinstance(program, Problem) else loops, arch, sm_count)
+    except ScheduleError:
+        ranking = []
+        if schedule is None and (space is None or isinstance(space, Mapping)):
+            raise
+    chosen = [reader.whole(choice.spec) for choice in ranking[:LEADS]]
+    base = ranking[0].spec if schedule is None and ranking else schedule
+    first = chosen[:1] + ([reader.whole(schedule)] if isinstance(schedule, str) else [])
+    if space is None and isinstance(base, str):
+        first += chosen if schedule is None else []
+        space = reader.usual_knobs(base, [*chosen, *first])
+    listed = [candidate for part in _parts(space, base) for candidate in reader.candidates(*part)]
+    unique = {candidate.schedule: candidate for candidate in first + listed}
+    if schedule is None and chosen:
+        cycles = [choice.cycles or 1 for choice in ranking]
+        leads = [(c.point, math.log(n / cycles[0])) for c, n in zip(chosen, cycles, strict=False)]
+    else:
+        leads = [((first[-1] if isinstance(schedule, str) else listed[0]).point, 0.0)]
+    return Space(list(unique.values()), leads, unique[chosen[0].schedule] if chosen else None)
+
+
+def _parts(space: Any, base: Any) -> list[tuple[Any, dict[str, list[Any]]]]:
+    """Schedules, each with the values of its knobs."""
+    if space is None:
+        space = {}
+    if isinstance(space, Mapping | str) or callable(space):
+        space = [space]
+    if not isinstance(space, Iterable):
+        raise TypeError(f"a space is {_SHAPES}, and this is a {type(space).__name__}")
+    given = [_part(item, base) for item in itertools.islice(space, MAX_CANDIDATES + 1)]
+    parts = [(own, {str(n): _values(n, v) for n, v in knobs.items()}) for own, knobs in given]
+    count = sum(math.prod(map(len, knobs.values())) for _, knobs in parts)
+    if not 0 < count <= MAX_CANDIDATES:
+        raise ValueError(
+            f"the space has {count:,} candidates, and may have 1 to {MAX_CANDIDATES:,};"
+            " tune a few knobs at a time"
+        )
+    return parts
+
+
+def _part(item: Any, base: Any) -> tuple[Any, Mapping[str, Any]]:
+    if isinstance(item, Mapping):
+        return base, item
+    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], Mapping):
+        return item
+    return item, {}
+
+
+def _values(name: str, given: Any) -> list[Any]:
+    """A lone value stands for itself."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given]
+    values = list(itertools.islice(given, MAX_VALUES + 1))
+    if not 0 < len(values) <= MAX_VALUES:
+        raise ValueError(f"give the knob {name} between 1 and {MAX_VALUES} values")
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list | np.ndarray):
+        value = tuple(value)
+    return knob_text.spell(getattr(value, "opcode", value))
+
+
+class _Reader:
+    def __init__(self, loops: Any) -> None:
+        self._loops = loops
+        self._functions: dict[str, Function] = {}
+        self._fitted: dict[str, tuple[Spec, int]] = {}
+
+    def candidates(self, base: Any, knobs: Mapping[str, list[Any]]) -> Iterator[Candidate]:
+        settings = (dict(zip(knobs, v, strict=True)) for v in itertools.product(*knobs.values()))
+        if isinstance(base, str | Spec):
+            return map(partial(self._of_recipe, self._fit(str(base))[0]), settings)
+        if not callable(base) or hasattr(base, "script"):
+            raise TypeError(
+                "a schedule is a recipe's name or a function of a Schedule, and this is a"
+                f" {type(base).__name__}"
+            )
+        return self._of_function(base, settings)
+
+    def whole(self, schedule: str) -> Candidate:
+        return next(self.candidates(schedule, {}))
+
+    def usual_knobs(self, schedule: str, also: list[Candidate]) -> dict[str, list[Any]]:
+        """What is worth trying in each family, with the values that its kin in `also` have.
+
+        A tile is as many bytes deep for any type.
+        """
+        spec, item_bytes = self._fit(schedule)
+        depth = cost.ROW_BYTES // item_bytes
+
+        def tiles(sides: str, *depths: int) -> list[str]:
+            return [f"{side}x{deep}" for side in sides.split() for deep in depths]
+
+        families: dict[str, dict[str, list[Any]]] = {
+            "simt": {
+                "tile": tiles("64x64 64x128 128x64 128x128 128x256", depth // 2, depth),
+                "threads": ["8x16", "16x8", "16x16"],
+                "stages": [1, 2, 3],
+                "raster": [1, 8],
+            },
+            "mma": {
+                "tile": tiles("64x64 64x128 128x64 128x128 128x256 256x128", depth // 2, depth),
+                "warps": ["2x2", "2x4", "4x2"],
+                "stages": [2, 3, 4, 5],
+                "raster": [1, 8],
+            },
+            "wgmma": {
+                "tile": tiles("64x64 64x128 64x256 128x64 128x128 128x192 128x256", depth)
+                + tiles("192x128 192x192 256x128", depth),
+                "stages": [3, 4, 5, 6],
+                "cluster": ["1x1", "2x1", "1x2"],
+                "persist": [True, False],
+                "raster": [1, 4, 8, 16],
+            },
+        }
+        kin = [
+            c.point for c in also if recipes.RECIPES[c.point[_NAME]].family == spec.recipe.family
+        ]
+        return {
+            name: list(dict.fromkeys([*map(_spelled, values), *(point[name] for point in kin)]))
+            for name, values in (families[spec.recipe.family] | {"split": [1]}).items()
+        }
+
+    def _fit(self, schedule: str) -> tuple[Spec, int]:
+        """With the knobs that it would really use on this program; and an operand's item size."""
+        if schedule not in self._fitted:
+            spec, item_bytes = recipes.resolve(schedule), 2
+            with suppress(ScheduleError):  # for the candidate's own row to report
+                mm = find_matmul(s_tir.Schedule(spec.prepare(self._loops)))
+                knobs = fitting.fitted(spec.recipe.family, spec.knobs, spec.given, mm)
+                spec, item_bytes = replace(spec, knobs=knobs), ir.itemsize(mm.a)
+            self._fitted[schedule] = spec, item_bytes
+        return self._fitted[schedule]
+
+    def _of_recipe(self, base: Spec, setting: dict[str, Any]) -> Candidate:
+        """None leaves a knob to the recipe."""
+        words = [
+            f"{name}={_spelled(value)}" for name, value in setting.items() if value is not None
+        ]
+        changed = recipes.resolve(f"{base.recipe.name}:{','.join(words)}")
+        knobs = replace(base.knobs, **{n: getattr(changed.knobs, n) for n in changed.given})
+        spec = replace(base, knobs=knobs, given=base.given | changed.given)
+        point = replace(spec.recipe, defaults=knobs).knobs
+        given = {name: text for name, text in point.items() if name in spec.given}
+        return Candidate(str(spec), given, {_NAME: spec.recipe.name} | point)
+
+    def _of_function(
+        self, function: Function, settings: Iterable[dict[str, Any]]
+    ) -> Iterator[Candidate]:
+        name, pickled = self._named(function), _pickled(function)
+        for setting in settings:
+            try:
+                inspect.signature(function).bind("sch", **setting)
+                pickle.dumps(setting)
+            except (TypeError, AttributeError, pickle.PicklingError) as error:
+                arguments = ", ".join(["sch", *(f"{knob}=..." for knob in setting)])
+                raise TypeError(f"can't call {name}({arguments}) in a worker: {error}") from None
+            knobs = {knob: _spelled(value) for knob, value in setting.items()}
+            text = ", ".join(f"{knob}={value}" for knob, value in knobs.items())
+            yield Candidate(f"{name}({text})", knobs, {_NAME: name} | knobs, (pickled, setting))
+
+    def _named(self, function: Function) -> str:
+        """Two functions of one name are told apart by a number."""
+        stem = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        names = itertools.chain([stem], (f"{stem}#{n}" for n in itertools.count(2)))
+        return next(n for n in names if self._functions.setdefault(n, function) is function)
+
+
+def _pickled(function: Function) -> bytes:
+    """By value, since a worker may not be able to import the user's module."""
+    import cloudpickle
+
+    home = getattr(getattr(function, "func", function), "__module__", None) or ""
+    module = None if home.split(".")[0] in _OWN_PACKAGES else sys.modules.get(home)
+    is_ours_to_undo = module and home not in cloudpickle.list_registry_pickle_by_value()
+    if is_ours_to_undo:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(function))
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"a schedule function is sent to other processes, and this one can't be: {error};"
+            " make that object inside the function"
+        ) from None
+    finally:
+        if is_ours_to_undo:
+            cloudpickle.unregister_pickle_by_value(module)
