@@ -22,6 +22,8 @@ LAYOUTS = ("nn", "nt", "tn", "tt")
 OPS = ("matmul", "binary")
 BITOPS = ("xor", "and")
 FAST = "fast"
+# The name of a batch axis's size in a program.
+BATCH = "batch"
 # A scale is a number, an array of one element, or a vector with a value for each row or column.
 SCALAR, TENSOR, ROW, COLUMN = "scalar", "tensor", "row", "column"
 
@@ -58,7 +60,7 @@ class Problem:
 
     `layout` has a letter for A and one for B: n is stored as written, t transposed. `op` follows
     from the type, which is fp16 unless the op is "binary". Without an `arch`, it is built for this
-    machine's GPU.
+    machine's GPU. With a `batch`, A, B and C have a leading axis of so many entries.
     """
 
     op: str
@@ -72,6 +74,7 @@ class Problem:
     scale_b: str | None
     layout: str
     arch: Arch | None
+    batch: int | None
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class Problem:
         scale_b: str | None = None,
         layout: str = "nt",
         arch: str | Arch | None = None,
+        batch: int | None = None,
     ) -> None:
         op = _word("op", op, OPS)
         if dtype is None:
@@ -113,6 +117,7 @@ class Problem:
             **scales,
             layout=_word("layout", str(layout), LAYOUTS),
             arch=None if arch is None else archs.parse(arch),
+            batch=_batch(batch),
         )
 
     @property
@@ -140,12 +145,12 @@ class Problem:
     @property
     def flops(self) -> int:
         m, n, k = self.shape
-        return 2 * m * n * k
+        return 2 * m * n * k * (self.batch or 1)
 
     def keywords(self) -> dict[str, Any]:
         """As JSON can hold it, and as `Problem` takes it."""
         return {
-            name: list(self.shape) if name == "shape" else str(value)
+            name: {"shape": list(self.shape), "batch": self.batch}.get(name, str(value))
             for name, value in vars(self).items()
             if value is not None
         }
@@ -154,7 +159,7 @@ class Problem:
         """All but the arch: the cache takes this for the program's name."""
         size = "x".join(map(str, self.shape))
         types = ",".join(dict.fromkeys((self.dtype.name, self.b_dtype.name)))
-        options = ("layout", "accumulate", "bitop", "scale_a", "scale_b")
+        options = ("layout", "accumulate", "bitop", "scale_a", "scale_b", "batch")
         rest = "".join(f", {name} {value}" for name in options if (value := getattr(self, name)))
         return f"{self.op} {size} {types} -> {self.out_dtype}{rest}"
 
@@ -180,6 +185,18 @@ def parse_shape(spelling: int | str | Iterable[int], per_stored: int = 1) -> Sha
                 f" {MAX_ELEMENTS:,} are allowed; split the product"
             )
     return m, n, k
+
+
+def _batch(given: Any) -> int | None:
+    if given is None:
+        return None
+    try:
+        count = operator.index(given)
+    except TypeError:
+        raise TypeError(f"batch is a number of matrices, not {given!r}") from None
+    if not 1 <= count <= MAX_ELEMENTS:
+        raise ValueError(f"batch is {count}, and must be from 1 to {MAX_ELEMENTS:,}")
+    return count
 
 
 def _integers(spelling: Any) -> list[int]:

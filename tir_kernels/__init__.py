@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .packing.packed import Packed, pack
     from .problem import Problem
     from .runtime.lock import gpu_lock
+    from .tuning.tune import tune
 
 __all__ = [
     "CompileError",
@@ -38,6 +39,7 @@ __all__ = [
     "matmul",
     "pack",
     "schedules",
+    "tune",
 ]
 
 # Importing TVM takes seconds, so each name is fetched when it is first used.
@@ -54,6 +56,7 @@ _HOMES = {
     "gpu_lock": ".runtime.lock",
     "matmul": ".ops.matmul",
     "pack": ".packing.packed",
+    "tune": ".tuning.tune",
 }
 
 

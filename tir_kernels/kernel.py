@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import cache as once
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +20,7 @@ from schedules import choose, recipes
 from schedules.errors import ScheduleError
 from schedules.lowering import pipeline
 from schedules.lowering.lowered import Lowered
-from schedules.problem import Shape
+from schedules.problem import BATCH, Shape
 from schedules.transforms.versions import single_assignment
 
 from .problem import Problem
@@ -94,7 +93,7 @@ class Kernel:
 
         # A Problem's and a recipe's text say all, so a hit parses and schedules nothing.
         if self.problem:
-            program = str(replace(self.problem, shape=(1, 1, 1)))
+            program = str(self.problem._of_any_size())
         else:
             program = tvm.ir.save_json(self.program)
         is_recipe = isinstance(self._apply, recipes.Spec)
@@ -128,7 +127,9 @@ class Kernel:
     @cached_property
     def _extents(self) -> list[Size] | None:
         """M, N and K in terms of the program's sizes, if it is known to be a matmul."""
-        if self.problem or pipeline.has_threads(self.program):
+        if self.problem:
+            return ["M", "N", "K"]
+        if pipeline.has_threads(self.program):
             named = set(self._any_shape.signature.symbols) == {"M", "N", "K"}
             return ["M", "N", "K"] if named else None
         try:
@@ -146,6 +147,8 @@ class Kernel:
             shape = self.problem.shape
         per_word = self.problem.per_stored if self.problem else 1
         sizes = sizes_for(self._any_shape.signature, self._extents, shape, default, per_word)
+        if self.problem and self.problem.batch and not isinstance(shape, Mapping):
+            sizes[BATCH] = self.problem.batch
         executable = self._any_shape.suited_to(sizes)
         executable.signature.require_indexable(sizes)
         return executable, sizes
@@ -168,13 +171,20 @@ def build(
         arch = (problem and problem.arch) or backends.default_arch()
     arch = archs.parse(arch)
     if schedule is None and (problem or not pipeline.has_threads(source)):
-        schedule = choose.choose(problem or single_assignment(source), arch)
+        schedule = best(problem or single_assignment(source), arch).spec
     if isinstance(schedule, str):
         schedule = recipes.resolve(schedule)
     if schedule is not None and not callable(schedule):
         kind = type(schedule).__name__
         raise TypeError(f"schedule must be a recipe's name or a function, and is a {kind}")
     return Kernel(source, schedule, arch)
+
+
+def best(
+    program: Problem | tirx.PrimFunc, arch: Arch, backend: str = "auto", device: int = 0
+) -> choose.Choice:
+    """The schedule to use when none is named, fitted to the GPU if one will run it."""
+    return choose.ranked(program, arch, backends.sm_count(arch, backend, device))[0]
 
 
 def _prim_func(program: Any) -> tirx.PrimFunc:

@@ -17,11 +17,14 @@ class Problem(problem.Problem):
 
     def program(self) -> tirx.PrimFunc:
         """The loop nest. Its sizes are symbolic, so problems that differ only in shape share it."""
-        return _dense(replace(self, shape=(1, 1, 1), arch=None))
+        return _dense(self._of_any_size())
+
+    def _of_any_size(self) -> Problem:
+        return replace(self, shape=(1, 1, 1), arch=None, batch=self.batch and 1)
 
 
 @cache
 def _dense(asked: Problem) -> tirx.PrimFunc:
-    from .programs.dense import dense
+    from .programs.dense import BATCHED, dense
 
-    return dense(asked)
+    return dense(asked, BATCHED if asked.batch else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +15,7 @@ from schedules.problem import COLUMN, FAST, ROW, TENSOR, Problem
 
 from ..runtime.signature import Parameter, Sizes
 
-MM, INT_MM, SCALED_MM = "torch.mm", "torch._int_mm", "torch._scaled_mm"
+MM, BMM, INT_MM, SCALED_MM = "torch.mm", "torch.bmm", "torch._int_mm", "torch._scaled_mm"
 
 
 def is_available() -> bool:
@@ -29,6 +30,8 @@ def function_for(problem: Problem) -> str | None:
     """Which of torch's functions computes the problem, if any takes its types, layout and shape."""
     m, n, k = problem.shape
     types, scales = (problem.dtype, problem.b_dtype), (problem.scale_a, problem.scale_b)
+    if problem.batch:
+        return BMM if function_for(replace(problem, batch=None)) == MM else None
     if problem.dtype in (E4M3, E5M2):
         by_rows = scales == (ROW, COLUMN) and types == (E4M3, E4M3) and problem.out_dtype == BF16
         fits = types != (E5M2, E5M2) and problem.layout == "nt" and n % 16 == k % 16 == 0
@@ -49,13 +52,17 @@ def bound(problem: Problem, arguments: Sequence[Any]) -> Callable[[], Any]:
     import torch
 
     a, b, *scales, c = arguments
-    a, b = (x if order == "n" else x.T for x, order in zip((a, b), problem.layout, strict=True))
+    a, b = (x if order == "n" else x.mT for x, order in zip((a, b), problem.layout, strict=True))
     name = function_for(problem)
     if name == INT_MM:
         return partial(torch._int_mm, a, b, out=c)
-    if name == MM:
+    if name in (MM, BMM):
         return partial(
-            torch.mm, a, b, out=c, **{} if c.dtype == a.dtype else {"out_dtype": c.dtype}
+            torch.mm if name == MM else torch.bmm,
+            a,
+            b,
+            out=c,
+            **{} if c.dtype == a.dtype else {"out_dtype": c.dtype},
         )
     if problem.scale_a == ROW:
         scales = [scales[0][:, None], scales[1][None]]
@@ -88,7 +95,10 @@ def enqueuer(
         memory = torch.as_tensor(
             SimpleNamespace(__cuda_array_interface__=interface), device="cuda:0"
         )
-        return memory.view(getattr(torch, parameter.dtype)).view(parameter.shape(sizes))
+        steps = [step // parameter.item_bytes for step in parameter.byte_strides(sizes)]
+        return memory.view(getattr(torch, parameter.dtype)).as_strided(
+            parameter.shape(sizes), steps
+        )
 
     calls = [bound(problem, list(map(tensor, parameters, values))) for values in sets]
     queue = torch.cuda.ExternalStream(stream, device="cuda:0")

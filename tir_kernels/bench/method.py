@@ -151,6 +151,7 @@ class _Data:
         return [start + stride * copy for copy in range(count)]
 
 
+@cache
 def _random_bytes(seed: int, dtype: str) -> Any:
     """Operands fill their range: words of packed entries would otherwise be mostly zeros."""
     draw = inputs.random_bits if dtype in ("int8", "uint8", "uint32") else inputs.random_values

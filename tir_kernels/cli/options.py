@@ -92,6 +92,10 @@ class ProblemFlags:
             help="For A and B: n is stored as written, t transposed. Default: nt.",
         ),
     ] = None
+    batch: Annotated[
+        int | None,
+        Option("--batch", metavar="N", help="So many products of this shape, in one launch."),
+    ] = None
     arch: Arch = None
 
     @property

@@ -49,8 +49,11 @@ def run(
         raise ValueError("--reference goes with --program")
     if a and program:
         raise ValueError("--a and --b are for the built-in matmul; call a --program from Python")
+    if a and flags.batch:
+        raise ValueError("--a and --b are one matrix each; drop --batch, or call tirk.matmul")
 
     from ..bench.race import benchmark
+    from ..kernel import best
     from ..runtime import backends
     from . import files
 
@@ -61,13 +64,15 @@ def run(
         problem, operands = _from_files(a, b, out, flags)
     else:
         problem = flags.problem(shape=DEFAULT_SHAPES[backend])
-    kernel = build_kernel(flags, problem, schedule, program)
+    choice = best(problem, target, backend) if schedule is None and not program else None
+    kernel = build_kernel(flags, problem, choice.spec if choice else schedule, program)
     golden = files.load_program("--reference", reference) if reference else None
     sizes = kernel._at(flags.shape if program else None, problem.shape)[1]
     result: dict[str, Any] = {
         "ok": True,
         "backend": backend,
         "schedule": kernel.schedule,
+        "reason": choice and choice.reason,
         "arch": target.name,
         "problem": f"{program} {kernel._any_shape.signature}" if program else str(problem),
         "sizes": sizes,
@@ -80,6 +85,8 @@ def run(
 
     say("problem", result["problem"] + "".join(f" {n}={v}" for n, v in sizes.items() if program))
     say("schedule", f"{kernel.schedule}, for {target}")
+    if choice:
+        say("because", choice.reason)
     say("kernel", kernel.resources)
     try:
         if operands:
@@ -112,7 +119,7 @@ def build_kernel(
 
     if not program:
         return build(problem, files.load_schedule(schedule))
-    for flag in ("precision", "accumulate", "bitop"):
+    for flag in ("precision", "accumulate", "bitop", "batch"):
         if flag in flags.given:
             raise ValueError(f"a --program says for itself what it computes; drop --{flag}")
     func = files.load_program("--program", program)

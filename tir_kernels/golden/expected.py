@@ -45,6 +45,24 @@ class Interval:
 
 
 @dataclass(frozen=True)
+class Cycle:
+    """A batch whose entries are these, over and over."""
+
+    entries: list[Expected]
+
+    def wrong(self, got: Array) -> Array:
+        wrong, period = np.empty(got.shape, bool), len(self.entries)
+        for turn, entry in enumerate(self.entries):
+            alike = got[turn::period]
+            at_once = isinstance(entry, Interval)
+            wrong[turn::period] = entry.wrong(alike) if at_once else list(map(entry.wrong, alike))
+        return wrong
+
+    def allowed(self, index: tuple[int, ...]) -> Interval:
+        return self.entries[index[0] % len(self.entries)].allowed(index[1:])
+
+
+@dataclass(frozen=True)
 class Case:
     """`outputs` is by position in `arguments`; no other array may change. `how` is for people."""
 

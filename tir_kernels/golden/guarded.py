@@ -11,11 +11,11 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from ..errors import WrongResult
-from ..runtime import driver
+from ..runtime import driver, strides
 from ..runtime.arrays import Array, aligned_empty, as_on_gpu
 from ..runtime.executable import Executable
 from ..runtime.lock import gpu_lock
-from ..runtime.signature import Sizes
+from ..runtime.signature import Parameter, Sizes
 from .expected import Case
 from .inputs import POISON
 
@@ -30,31 +30,39 @@ def run_guarded(
     names = [parameter.name for parameter in parameters]
     if backend == "gpu":
         case = replace(case, arguments=list(map(as_on_gpu, parameters, case.arguments)))
-    before = {i: _guard(x) for i, x in enumerate(case.arguments) if isinstance(x, np.ndarray)}
+    arguments, before = list(case.arguments), {}
+    for i, array in enumerate(case.arguments):
+        if isinstance(array, np.ndarray):
+            before[i], arguments[i] = _guard(array, parameters[i], sizes)
     run = _on_gpu if backend == "gpu" else _simulated
-    first = run(executable, sizes, case.arguments, before, 0)
+    first = run(executable, sizes, arguments, before, 0)
     for i, memory in first.items():
         _require_intact(names[i], before[i], memory, i in case.outputs)
     for number in range(1, runs):
-        for i, memory in run(executable, sizes, case.arguments, before, number).items():
+        for i, memory in run(executable, sizes, arguments, before, number).items():
             if not np.array_equal(memory, first[i]):
                 count = np.count_nonzero(memory != first[i])
                 raise WrongResult(
                     f"run {number + 1} differs from the first in {count:,} bytes of {names[i]},"
                     " on the same inputs: look for a race"
                 )
-    return {i: _inside(first[i], case.arguments[i]) for i in case.outputs}
+    return {i: _inside(first[i], arguments[i]) for i in case.outputs}
 
 
-def _guard(array: Array) -> Array:
-    memory = aligned_empty((array.nbytes + 2 * GUARD_BYTES,), "uint8")
-    memory[:GUARD_BYTES] = memory[-GUARD_BYTES:] = POISON
-    _inside(memory, array)[...] = array
-    return memory
+def _guard(array: Array, parameter: Parameter, sizes: Sizes) -> tuple[Array, Array]:
+    """Poisoned memory, and a copy of the array inside it, with the parameter's strides."""
+    is_packed = array.shape != parameter.shape(sizes)  # in a vector of bytes
+    steps = (1,) if is_packed else parameter.byte_strides(sizes)
+    _, size = strides.bounds(array.shape, steps, array.itemsize)
+    memory = aligned_empty((size + 2 * GUARD_BYTES,), "uint8")
+    memory[...] = POISON
+    copy = strides.inside(memory[GUARD_BYTES:], array.shape, steps, array.dtype)
+    copy[...] = array
+    return memory, copy
 
 
 def _inside(memory: Array, like: Array) -> Array:
-    return memory[GUARD_BYTES:-GUARD_BYTES].view(like.dtype).reshape(like.shape)
+    return strides.inside(memory[GUARD_BYTES:], like.shape, like.strides, like.dtype)
 
 
 def _require_intact(name: str, before: Array, after: Array, is_output: bool) -> None:

@@ -72,7 +72,14 @@ def on_cpu(func: tirx.PrimFunc) -> Callable[[Sequence[Any]], list[Any]]:
         return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
 
     body = ir.rewrite(ir.rewrite(func.body, tirx.For, serial), tirx.Cast, _widening_exactly)
-    plain = func.with_body(body)
+    # The golden's own arrays are compact, whatever strides the kernel takes.
+    compact = {
+        old: ir.declare(old.name, old.shape, old.dtype, "global")
+        for old in func.params
+        if tirx.is_buffer_var(old) and old.strides
+    }
+    parameters = [compact.get(parameter, parameter) for parameter in func.params]
+    plain = tirx.PrimFunc(parameters, ir.substitute(body, compact), func.ret_type, func.attrs)
     module = tvm.IRModule({"main": plain.without_attr("target").with_attr("global_symbol", "main")})
     # For a generic CPU, LLVM converts float16 in software.
     target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}

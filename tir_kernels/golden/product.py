@@ -17,7 +17,7 @@ from schedules.problem import FAST, SCALAR, TENSOR, Problem
 from ..packing.host import limits
 from ..runtime.arrays import Array
 from . import bounds, inputs, operands
-from .expected import Case, Expected, Interval
+from .expected import Case, Cycle, Expected, Interval
 from .operands import ALL, Index, Operand
 
 # Up to this many products, 4096^3, every element is compared.
@@ -25,6 +25,8 @@ FULL_CHECK_LIMIT = 2**36
 RANDOM = "random data"
 _EDGE, _SAMPLES = 8, 112
 _BAND = 256
+# A prime, so that no index which wraps at a power of two meets the same entry.
+_PERIOD = 13
 _FLOAT32_INTEGERS = 2**24
 # Scales that round nothing.
 _POWERS_OF_TWO = (0.5, 2, -1, -2, 4)
@@ -34,6 +36,14 @@ _POWERS_OF_TWO = (0.5, 2, -1, -2, 4)
 def cases(problem: Problem, seed: int) -> tuple[Case, ...]:
     """The last problem's cases are kept, since many schedules are checked on one problem."""
     rng = np.random.default_rng(seed)
+    if problem.batch:
+        return _batched(problem, problem.batch, rng)
+    return _cases(problem, rng, rng)
+
+
+def _cases(
+    problem: Problem, rng: np.random.Generator, for_scales: np.random.Generator
+) -> tuple[Case, ...]:
     if not problem.out_dtype.is_float:
         return (case_of(problem, operands.drawn(problem, rng), RANDOM, exact=True),)
     coarsest = max(
@@ -42,12 +52,31 @@ def cases(problem: Problem, seed: int) -> tuple[Case, ...]:
         # The golden's own sums are float32.
         inputs.epsilon(F32.carrier),
     )
-    integers = operands.drawn(problem, rng, coarsest) + _scales(problem, rng, exact=True)
-    random = operands.drawn(problem, rng) + _scales(problem, rng, exact=False)
+    integers = operands.drawn(problem, rng, coarsest) + _scales(problem, for_scales, exact=True)
+    random = operands.drawn(problem, rng) + _scales(problem, for_scales, exact=False)
     return (
         case_of(problem, integers, "small integers", exact=True),
         case_of(problem, random, RANDOM),
     )
+
+
+def _batched(problem: Problem, batch: int, rng: np.random.Generator) -> tuple[Case, ...]:
+    """A few different products, repeated through the batch. They all draw the same scales."""
+    single, shared = replace(problem, batch=None), int(rng.integers(2**32))
+    entries = [
+        _cases(single, rng, np.random.default_rng(shared)) for _ in range(min(batch, _PERIOD))
+    ]
+    turns = np.arange(batch) % len(entries)
+
+    def joined(*parts: Case) -> Case:
+        *_, result = parts[0].arguments
+        a, b = (np.stack([part.arguments[i] for part in parts])[turns] for i in (0, 1))
+        scales, (place,) = parts[0].arguments[2:-1], parts[0].outputs
+        arguments = [a, b, *scales, np.broadcast_to(result, (batch, *result.shape))]
+        expected = Cycle([part.outputs[place] for part in parts])
+        return Case(parts[0].data, parts[0].how, arguments, {place: expected})
+
+    return tuple(map(joined, *entries))
 
 
 def case_of(problem: Problem, stored: list[Any], data: str, exact: bool = False) -> Case:
@@ -68,6 +97,8 @@ def case_of(problem: Problem, stored: list[Any], data: str, exact: bool = False)
 
 def relative_error(problem: Problem, stored: list[Any], got: Array) -> float:
     """The root mean square of a corner's errors, over that of its true values."""
+    if problem.batch:
+        stored, got = [stored[0][0], stored[1][0], *stored[2:]], got[0]
     if problem.dtype == TF32:
         problem = replace(problem, dtype=F32, b_dtype=F32)
     corner = slice(_SAMPLES + 2 * _EDGE)

@@ -74,6 +74,11 @@ def _comment(text: str) -> str:
 class _Launcher:
     def __init__(self, executable: Executable, name: str, order: list[str]) -> None:
         self.signature, self.host = executable.signature, Host(executable.lowered)
+        for array in self.signature.parameters:
+            if any(not isinstance(n, str) and n != 1 for n in array.strides or ()):
+                raise Unreadable(
+                    f"{array.name} has fixed strides; declare its padding in its shape"
+                )
         self.cuda = executable.binary.cuda
         # Two exports can be linked into one program, since their kernels' names differ.
         self.kernels = {k: f"{name}_{k.removeprefix('main_')}" for k in executable.binary.kernels}

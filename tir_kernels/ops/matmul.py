@@ -18,7 +18,6 @@ from ..kernel import Kernel, Schedule, build
 from ..problem import Problem
 from ..runtime import arrays, backends, driver
 from ..runtime.arrays import View
-from ..runtime.executable import require_writable
 from .operands import Matrix, Scale
 
 _BITS = (B1.name, B1.carrier)
@@ -212,7 +211,7 @@ def _fill_with_zeros(out: View) -> None:
     if 0 in out.shape:
         return
     if out.device is None:
-        require_writable(out.numpy(), "out")
+        arrays.require_writable(out, "out")
         out.numpy()[...] = 0
     elif out.is_contiguous or out.transposed().is_contiguous:
         size, stream = out.shape[0] * out.shape[1] * out.item_bytes, arrays.queue_of(out)[0]

@@ -1,19 +1,33 @@
 """The dense matmul of every type, as plain loops with symbolic sizes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import tirx
 from tvm.script import tirx as T
 
 from intrinsics import markers
 from schedules import marks
-from schedules.problem import FAST, SCALAR, TENSOR, Problem
+from schedules.problem import BATCH, FAST, SCALAR, TENSOR, Problem
 
 
-def dense(problem: Problem) -> tirx.PrimFunc:
+class Strided(NamedTuple):
+    """Buffers with symbolic 64-bit strides, which any view fits.
+
+    Each batch axis is in the operands that it names, "a", "b" or "ab". `dense_rows` says for A, B
+    and C whether the last stride is 1, as wide copies need.
+    """
+
+    batch_axes: tuple[str, ...] = ()
+    dense_rows: tuple[bool, ...] = (True, True, True)
+
+
+BATCHED = Strided(("ab",))
+
+
+def dense(problem: Problem, strided: Strided | None = None) -> tirx.PrimFunc:
     """C = A @ B, times the scales. It takes A, B, the scales that the problem has, and C.
 
-    Types narrower than a byte come in words, which K then counts.
+    Types narrower than a byte come in words, which K then counts. A batch shares the scales.
     """
     M, N, K = (tirx.Var(name, "int32") for name in "MNK")
     types = markers.Types(problem.dtype, problem.b_dtype, problem.accumulator, problem.bitop)
@@ -21,16 +35,34 @@ def dense(problem: Problem) -> tirx.PrimFunc:
     accumulator, out_type = types.d.carrier, problem.out_dtype.carrier
     scale_type = problem.scale_dtype.carrier
 
-    def a_order(row: object, k: object) -> tuple[object, object]:
-        return (row, k) if problem.layout[0] == "n" else (k, row)
+    batch_axes, dense_rows = strided or Strided()
+    batch = [tirx.Var(f"{BATCH}{n or ''}", "int32") for n in range(len(batch_axes))]
 
-    def b_order(k: object, column: object) -> tuple[object, object]:
-        return (k, column) if problem.layout[1] == "n" else (column, k)
+    def entry(operand: str, at: Any) -> tuple[object, ...]:
+        return tuple(z for z, has in zip(at, batch_axes, strict=False) if operand in has)
 
-    def scale(kind: str | None, extent: object) -> Any:
+    def a_order(*at: object) -> tuple[object, ...]:
+        row, _, k = at[-3:]
+        return entry("a", at) + ((row, k) if problem.layout[0] == "n" else (k, row))
+
+    def b_order(*at: object) -> tuple[object, ...]:
+        _, column, k = at[-3:]
+        return entry("b", at) + ((k, column) if problem.layout[1] == "n" else (column, k))
+
+    def array(name: str, shape: tuple[object, ...], dtype: str, has_dense_rows: bool) -> Any:
+        if strided is None:
+            return T.Buffer(shape, dtype, align=1)
+        strides = [tirx.Var(f"{name}_stride{axis}", "int64") for axis in range(len(shape))]
+        last = 1 if has_dense_rows else strides[-1]
+        return T.Buffer(shape, dtype, strides=[*strides[:-1], last], align=1)
+
+    def scale(name: str, kind: str | None, extent: object) -> Any:
         if kind in (None, SCALAR):
             return getattr(T, scale_type)
-        return T.Buffer((1 if kind == TENSOR else extent,), scale_type, align=1)
+        return array(name, (1 if kind == TENSOR else extent,), scale_type, kind == TENSOR)
+
+    sizes = (*batch, M, N)
+    spatial = "S" * len(sizes)
 
     def finished(total: Any, *scales: tuple[Any, Any]) -> Any:
         factors = [
@@ -47,24 +79,26 @@ def dense(problem: Problem) -> tirx.PrimFunc:
 
     @T.prim_func(s_tir=True)
     def matmul(
-        A: T.Buffer(a_order(M, K), a_type, align=1),  # type: ignore[valid-type]
-        B: T.Buffer(b_order(K, N), b_type, align=1),  # type: ignore[valid-type]
-        scale_a: scale(problem.scale_a, M),  # type: ignore[valid-type]
-        scale_b: scale(problem.scale_b, N),  # type: ignore[valid-type]
-        C: T.Buffer((M, N), out_type, align=1),  # type: ignore[valid-type]
+        A: array("A", a_order(*sizes, K), a_type, dense_rows[0]),  # type: ignore[valid-type]
+        B: array("B", b_order(*sizes, K), b_type, dense_rows[1]),  # type: ignore[valid-type]
+        scale_a: scale("scale_a", problem.scale_a, M),  # type: ignore[valid-type]
+        scale_b: scale("scale_b", problem.scale_b, N),  # type: ignore[valid-type]
+        C: array("C", sizes, out_type, dense_rows[2]),  # type: ignore[valid-type]
     ) -> None:
         T.func_attr({"tirx.noalias": True})
-        Sum = T.sblock_alloc_buffer((M, N), accumulator)
-        for i, j, k in T.grid(M, N, K):
+        Sum = T.sblock_alloc_buffer(sizes, accumulator)
+        for *z, i, j, k in T.grid(*sizes, K):
             with T.sblock("product"):
-                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                *vz, vi, vj, vk = T.axis.remap(spatial + "R", [*z, i, j, k])
                 with T.init():
-                    Sum[vi, vj] = T.Cast(accumulator, 0)
-                Sum[vi, vj] += markers.term(types, A[a_order(vi, vk)], B[b_order(vk, vj)])
-        for i, j in T.grid(M, N):
+                    Sum[*vz, vi, vj] = T.Cast(accumulator, 0)
+                Sum[*vz, vi, vj] += markers.term(
+                    types, A[a_order(*vz, vi, vj, vk)], B[b_order(*vz, vi, vj, vk)]
+                )
+        for *z, i, j in T.grid(*sizes):
             with T.sblock("round"):
-                vi, vj = T.axis.remap("SS", [i, j])
-                C[vi, vj] = finished(Sum[vi, vj], (scale_a, vi), (scale_b, vj))
+                *vz, vi, vj = T.axis.remap(spatial, [*z, i, j])
+                C[*vz, vi, vj] = finished(Sum[*vz, vi, vj], (scale_a, vi), (scale_b, vj))
 
     used = (True, True, problem.scale_a, problem.scale_b, True)
     parameters = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import sys
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 
 from intrinsics import dtypes, registers
 
-from . import driver
+from . import driver, strides
 from .launch import Allocator
 from .signature import Parameter
 
@@ -26,6 +25,8 @@ Array = NDArray[Any]
 
 _CUDA, _HOSTS = 2, (1, 3)  # DLPack's device types: CUDA; the CPU and pinned memory
 _ALLOCATION_ALIGNMENT = 256
+# How hard numpy may try to prove two arrays disjoint.
+_OVERLAP_WORK = 100_000
 
 
 class View(NamedTuple):
@@ -52,23 +53,46 @@ class View(NamedTuple):
     def place(self) -> str:
         return "the CPU" if self.device is None else f"GPU {self.device}"
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return strides.bounds(self.shape, self.strides, self.item_bytes)
+
     def transposed(self) -> View:
-        owner = self.owner.T if isinstance(self.owner, np.ndarray) else self.owner
-        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1], owner=owner)
+        """With the last two axes exchanged."""
+        (*batch, rows, columns), (*outer, down, across) = self.shape, self.strides
+        return self._replace(shape=(*batch, columns, rows), strides=(*outer, across, down))
 
     def numpy(self) -> Array:
-        """The same host memory, valid while this view lives."""
-        if isinstance(self.owner, np.ndarray):
-            return self.owner
-        if 0 in self.shape:
-            return np.empty(self.shape, numpy_type(self.dtype))
-        reaches = [
-            (extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)
-        ]
-        before = -sum(reach for reach in reaches if reach < 0)
-        size = sum(map(abs, reaches)) + self.item_bytes
-        memory = memoryview((ctypes.c_char * size).from_address(self.address - before))
-        return np.ndarray(self.shape, numpy_type(self.dtype), memory, before, self.strides)
+        """The same host memory."""
+        owner, dtype, writeable = self.owner, None, True
+        if isinstance(owner, np.ndarray):
+            own = view_of(owner, "the owner")
+            if own[:6] == self[:6]:
+                return owner
+            dtype = owner.dtype if own.dtype == self.dtype else None  # with its byte order
+            writeable = owner.flags.writeable
+        dtype = numpy_type(self.dtype) if dtype is None else dtype
+        return strides.array_at(self.address, self.shape, self.strides, dtype, owner, writeable)
+
+
+def overlap(first: View, second: View) -> bool:
+    """Whether two views of one device may share a byte. No element is read."""
+    both = [
+        strides.array_at(x.address, x.shape, x.strides, f"V{x.item_bytes}", None)
+        for x in (first, second)
+    ]
+    try:
+        return bool(np.shares_memory(*both, max_work=_OVERLAP_WORK))  # type: ignore[call-arg,arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def require_writable(view: View, name: str) -> None:
+    is_locked = isinstance(view.owner, np.ndarray) and not view.owner.flags.writeable
+    if is_locked or strides.may_repeat(view.shape, view.strides, view.item_bytes):
+        raise ValueError(
+            f"{name} is written, but is read-only, broadcast or overlaps itself; pass a copy"
+        )
 
 
 def view_of(array: Any, name: str) -> View:
@@ -93,9 +117,9 @@ def view_of(array: Any, name: str) -> View:
         raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
     dtype = tensor.dtype
     size = (dtype.bits * dtype.lanes + 7) // 8
-    strides = tuple(stride * size for stride in tensor.strides)
+    steps = tuple(stride * size for stride in tensor.strides)
     device = index if kind == _CUDA else None
-    return View(tensor.shape, strides, str(dtype), size, device, tensor.data_ptr(), tensor)
+    return View(tuple(tensor.shape), steps, str(dtype), size, device, tensor.data_ptr(), tensor)
 
 
 def _torch_view(tensor: Any, name: str) -> View:

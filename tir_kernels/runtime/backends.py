@@ -41,6 +41,12 @@ def choose(backend: str, arch: Arch) -> str:
     return "sim"
 
 
+def sm_count(arch: Arch, backend: str = "auto", device: int = 0) -> int | None:
+    """Of the GPU that code for `arch` will run on; None if it will be simulated."""
+    is_simulated = requested(backend) == "sim" or obstacle(arch, device)
+    return None if is_simulated else driver.gpu(device).sm_count
+
+
 def obstacle(arch: Arch, device: int = 0) -> str | None:
     """Why this GPU can't run code for `arch`, if it can't."""
     if reason := driver.why_no_gpu():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import numbers
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -15,7 +14,7 @@ import numpy as np
 
 from schedules.lowering.lowered import ALIGNMENT, Lowered
 
-from . import arrays, backends, driver, launch
+from . import arrays, backends, driver, launch, strides
 from .arrays import Array, View
 from .binary import Binary
 from .launch import Launch
@@ -25,16 +24,35 @@ _REMEMBERED_CALLS = 256
 
 
 @dataclass(frozen=True)
-class _Plan:
-    """What follows from a call's shapes, strides, types and alignments; worked out once."""
+class Plan:
+    """What follows from a call's shapes, strides, types and alignments; worked out once.
+
+    `backend` is None for arrays on a GPU. `in_place` are the arrays that aren't copied first.
+    """
 
     executable: Executable
     sizes: Sizes
-    device: int | None
+    backend: str | None
     launch: Launch | None
+    in_place: list[int]
     must_not_overlap: list[tuple[int, int]]
-    nbytes: list[int]
+    bounds: dict[int, tuple[int, int]]
     has_work: bool
+
+    def may_overlap(self, raw: Sequence[Any]) -> list[tuple[int, int]]:
+        """The pairs of arrays, at these addresses, whose ranges meet."""
+        bounds = self.bounds
+        return [
+            (i, j)
+            for i, j in self.must_not_overlap
+            if bounds[i][0] - bounds[j][1] < raw[j] - raw[i] < bounds[i][1] - bounds[j][0]
+        ]
+
+    def enqueue(self, raw: Sequence[Any], beside: View) -> None:
+        """`raw` has addresses and numbers. The stream is that of `beside`'s library."""
+        if self.launch and self.has_work:
+            with self.launch.gpu:
+                self.launch(raw, *arrays.queue_of(beside))
 
 
 class Executable:
@@ -57,7 +75,7 @@ class Executable:
         self._lower = lower
         self._realigned = realigned
         self._loaded: dict[int, Any] = {}
-        self._plans: dict[Any, _Plan] = {}
+        self._plans: dict[Any, Plan] = {}
 
     @classmethod
     def of(cls, lowered: Lowered) -> Executable:
@@ -89,11 +107,16 @@ class Executable:
         )
         if not names:
             return self
-        if self._realigned is None or any(p.aligned == "start" for p in parameters):
+        if self._realigned is None or not self._has_siblings:
             raise ValueError(
                 f"this kernel needs {' and '.join(names)} aligned to {ALIGNMENT} bytes; pass a copy"
             )
         return self._realigned(names).suited_to(sizes, addresses)
+
+    @property
+    def _has_siblings(self) -> bool:
+        is_ours = all(p.aligned != "start" for p in self.signature.parameters)
+        return self._realigned is not None and is_ours
 
     def launch_at(self, sizes: Sizes, device: int = 0) -> Launch:
         if reason := backends.obstacle(self.binary.arch, device):
@@ -132,18 +155,32 @@ class Executable:
             else arrays.view_of(value, parameter.name)
             for parameter, value in zip(parameters, given, strict=True)
         ]
-        key = tuple([(v[:5], v.address % ALIGNMENT) if isinstance(v, View) else v for v in values])
+        plan = self.plan(values, backend)
+        raw = [value.address if isinstance(value, View) else value for value in values]
+        for i, j in plan.may_overlap(raw):
+            if arrays.overlap(values[i], values[j]):  # type: ignore[arg-type]
+                first, second = parameters[i].name, parameters[j].name
+                raise ValueError(f"{first} and {second} overlap, and one is written; pass a copy")
+        if plan.backend is None:
+            plan.enqueue(raw, values[plan.in_place[0]])  # type: ignore[arg-type]
+        else:
+            self._call_on_host(plan, values)
+
+    def plan(self, values: Sequence[Any], backend: str) -> Plan:
+        """`values` has a View for each buffer, and a number for each scalar."""
+        on_host = next(value for value in values if isinstance(value, View)).device is None
+        where = backends.choose(backend, self.binary.arch) if on_host else None
+        if not on_host and backend != "auto" and backends.requested(backend) == "sim":
+            raise ValueError("the simulator takes arrays in host memory; copy them to the CPU")
+        key = where, *[(v[:5], v.address % ALIGNMENT) if isinstance(v, View) else v for v in values]
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= _REMEMBERED_CALLS:
                 self._plans.clear()
-            plan = self._plans[key] = self._plan(values)
-        if plan.device is None:
-            self._call_on_host(plan, values, backends.choose(backend, self.binary.arch))
-        else:
-            self._call_in_place(plan, values, backend)
+            plan = self._plans[key] = self._plan(values, where)
+        return plan
 
-    def _plan(self, values: Sequence[Any]) -> _Plan:
+    def _plan(self, values: Sequence[Any], backend: str | None) -> Plan:
         parameters = self.signature.parameters
         buffers = {i: value for i, value in enumerate(values) if isinstance(value, View)}
         first = next(iter(buffers))
@@ -154,109 +191,126 @@ class Executable:
                     f"{parameters[first].name} is on {buffers[first].place} and"
                     f" {parameters[i].name} is on {view.place}; move them to one device"
                 )
-            _require_usable(parameters[i], view)
+            _require_type(parameters[i], view)
         sizes = self.signature.bind([v.shape if isinstance(v, View) else v for v in values])
         empty = [i for i, view in buffers.items() if 0 in view.shape]
         has_work = any(parameters[i].written is not False for i in buffers if i not in empty)
         if empty and has_work:
             raise ValueError(f"{parameters[empty[0]].name} is empty; sizes must be at least 1")
-        # Host arrays are copied to aligned memory, so there only the length of a row counts.
-        addresses = None if device is None else [getattr(v, "address", 0) for v in values]
+        sizes, in_place = self._placed(sizes, buffers, backend)
+        addresses = [buffers[i].address if i in in_place else 0 for i in range(len(values))]
         executable = self.suited_to(sizes, addresses) if has_work else self
         executable.signature.require_indexable(sizes)
         pairs = itertools.combinations(buffers, 2)
-        return _Plan(
+        return Plan(
             executable,
             sizes,
-            device,
+            backend,
             None if device is None else executable.launch_at(sizes, device),
+            in_place,
             [(i, j) for i, j in pairs if parameters[i].written or parameters[j].written],
-            [parameter.nbytes(sizes) for parameter in parameters],
+            {i: view.bounds for i, view in buffers.items()},
             has_work,
         )
 
-    def _call_in_place(self, plan: _Plan, values: Sequence[Any], backend: str) -> None:
-        if backend != "auto" and backends.requested(backend) == "sim":
-            raise ValueError("the simulator takes arrays in host memory; copy them to the CPU")
-        raw = [value.address if isinstance(value, View) else value for value in values]
-        for i, j in plan.must_not_overlap:
-            if raw[i] < raw[j] + plan.nbytes[j] and raw[j] < raw[i] + plan.nbytes[i]:
-                raise self._overlap(i, j)
-        if plan.launch and plan.has_work:
-            view = next(value for value in values if isinstance(value, View))
-            with plan.launch.gpu:
-                plan.launch(raw, *arrays.queue_of(view))
+    def _placed(
+        self, sizes: dict[str, int], buffers: dict[int, View], backend: str | None
+    ) -> tuple[dict[str, int], list[int]]:
+        """The sizes with the strides, and which arrays are used where they lie.
 
-    def _call_on_host(self, plan: _Plan, values: Sequence[Any], backend: str) -> None:
-        """The kernel works on copies, so a fault leaves the caller's arrays as they were."""
+        The simulator takes all that a GPU would, so that both run the same kernel.
+        """
+        in_place = []
+        for i, view in buffers.items():
+            parameter = self.signature.parameters[i]
+            if parameter.written:
+                arrays.require_writable(view._replace(owner=None), parameter.name)
+            bound = parameter.stride_sizes(sizes, view.strides)
+            takes_any = parameter.aligned == "nothing" or self._has_siblings
+            if bound is None or view.address % view.item_bytes:
+                if backend is None:
+                    raise ValueError(
+                        f"{parameter.name} must be {parameter.layout} on the GPU, and has the shape"
+                        f" {view.shape} with strides of {view.strides} bytes; pass a copy, or use"
+                        " tirk.matmul, which takes any view"
+                    )
+            elif backend is None or (backend == "sim" and takes_any):
+                sizes = bound
+                in_place.append(i)
+        return sizes, in_place
+
+    def _call_on_host(self, plan: Plan, values: Sequence[Any]) -> None:
+        """The caller's arrays are written last, so a fault leaves them as they were."""
         parameters = self.signature.parameters
         theirs = {i: value.numpy() for i, value in enumerate(values) if isinstance(value, View)}
-        for i, array in theirs.items():
+        for i in theirs:
             if parameters[i].written:
-                require_writable(array, parameters[i].name)
-        for i, j in plan.must_not_overlap:
-            if np.shares_memory(theirs[i], theirs[j]):
-                raise self._overlap(i, j)
+                arrays.require_writable(values[i], parameters[i].name)
         if not plan.has_work:
             return
-        copies = list(values)
+        ours = list(values)
         for i, array in theirs.items():
-            copies[i] = arrays.aligned_empty(array.shape, parameters[i].dtype)
-            copies[i][...] = array
-        if backend == "sim":
-            plan.executable.simulate(copies)
+            is_usable = i in plan.in_place and array.dtype.isnative
+            at = values[i].address % ALIGNMENT if i in plan.in_place else 0
+            ours[i] = array if is_usable else _copy(array, parameters[i], plan.sizes, at)
+        if plan.backend == "sim":
+            plan.executable.simulate(ours)
         else:
-            plan.executable._run_on_gpu(copies, plan.sizes)
+            plan.executable._run_on_gpu(ours, plan.sizes)
         for i, array in theirs.items():
-            written = parameters[i].written
+            written = ours[i] is not array and parameters[i].written
             if written is None:
-                written = copies[i].tobytes() != array.astype(copies[i].dtype).tobytes()
+                written = ours[i].tobytes() != array.astype(ours[i].dtype).tobytes()
             if written:
-                array[...] = copies[i]
+                array[...] = ours[i]
 
     def _run_on_gpu(self, copies: Sequence[Any], sizes: Sizes) -> None:
         run, parameters = self.launch_at(sizes), self.signature.parameters
+        memories = [_memory(value) for value in map(arrays.as_on_gpu, parameters, copies)]
         with run.gpu, ExitStack() as stack:
-            raw = list(map(arrays.as_on_gpu, parameters, copies))
-            for i, value in enumerate(raw):
-                if isinstance(value, np.ndarray):
-                    raw[i] = stack.enter_context(driver.allocated(value.nbytes))
-                    driver.upload(raw[i], value)
+            raw = list(memories)
+            for i, memory in enumerate(memories):
+                if isinstance(memory, np.ndarray):
+                    raw[i] = stack.enter_context(driver.allocated(memory.nbytes))
+                    driver.upload(raw[i], memory)
             run.run_alone(raw)
-            for parameter, copy, address in zip(parameters, copies, raw, strict=True):
+            for parameter, memory, address in zip(parameters, memories, raw, strict=True):
                 if parameter.may_change:
-                    driver.download(copy, address)
-
-    def _overlap(self, i: int, j: int) -> ValueError:
-        first, second = (self.signature.parameters[index].name for index in (i, j))
-        return ValueError(f"{first} and {second} overlap, and one is written; pass a copy")
+                    driver.download(memory, address)
 
 
-def require_writable(array: Array, name: str) -> None:
-    repeats = any(s == 0 and n > 1 for s, n in zip(array.strides, array.shape, strict=True))
-    if not array.flags.writeable or (repeats and array.size):
-        raise ValueError(f"{name} is written, but is read-only or broadcast; pass a copy")
+def _copy(array: Array, parameter: Parameter, sizes: Sizes, remainder: int) -> Array:
+    """With the parameter's strides, and `remainder` bytes past an aligned address."""
+    shape, steps = parameter.shape(sizes), parameter.byte_strides(sizes)
+    skipped = (remainder + strides.bounds(shape, steps, 1)[0]) % ALIGNMENT
+    memory = arrays.aligned_empty((skipped + parameter.nbytes(sizes),), "uint8")[skipped:]
+    copy = strides.inside(memory, shape, steps, arrays.numpy_type(parameter.dtype))
+    copy[...] = array
+    return copy
 
 
-def _require_usable(parameter: Parameter, view: View) -> None:
+def _memory(value: Any) -> Any:
+    """A copy's bytes, with any gaps between its rows. A scalar stays as it is."""
+    if not isinstance(value, np.ndarray):
+        return value
+    _, size = strides.bounds(value.shape, value.strides, value.itemsize)
+    return strides.array_at(value.ctypes.data, [size], [1], np.uint8, value)
+
+
+def _require_type(parameter: Parameter, view: View) -> None:
     on_host = view.device is None and parameter.is_packed
     dtype = arrays.numpy_type(parameter.dtype).name if on_host else parameter.dtype
     if view.dtype != dtype:
         raise TypeError(f"{parameter.name} must be {dtype}, not {view.dtype}")
-    if view.device is not None and (not view.is_contiguous or view.address % view.item_bytes):
-        raise ValueError(
-            f"{parameter.name} must be contiguous and row-major on the GPU, and has the shape"
-            f" {view.shape} with strides of {view.strides} bytes; pass a contiguous copy"
-        )
 
 
 def _misaligned(parameter: Parameter, sizes: Sizes, address: int) -> bool:
     if parameter.dims is None or parameter.aligned == "nothing":
         return False
-    shape = parameter.shape(sizes)
-    has_rows = parameter.aligned == "rows" and len(shape) > 1
-    pitch = math.prod(shape[-1:]) * parameter.item_bytes if has_rows else 0
-    return bool(address % ALIGNMENT or pitch % ALIGNMENT)
+    lengths = list(parameter.byte_strides(sizes)[:-1] if parameter.aligned == "rows" else ())
+    if lengths and parameter.written is not False:  # a wide store would pass a ragged row's end
+        lengths.append(parameter.shape(sizes)[-1] * parameter.item_bytes)
+    return bool(address % ALIGNMENT) or any(n <= 0 or n % ALIGNMENT for n in lengths)
 
 
 def _scalar(parameter: Parameter, value: Any) -> int | float:

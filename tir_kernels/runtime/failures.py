@@ -54,7 +54,7 @@ class Attempt:
         try:
             if self.lower is None:
                 raise host.Unreadable("its IR is not at hand")
-            plan = Host(self.lower())
+            plan = Host(self.lower(), self.sizes)
             matching = [
                 call
                 for call in plan.calls

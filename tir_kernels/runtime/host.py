@@ -64,16 +64,20 @@ class KernelCall:
 class Host:
     """`calls` in order. Their expressions hold only scalar parameters and symbolic sizes.
 
-    `scratch` is the declared workspace, then any that a hand-written function allocates.
+    `scratch` is the declared workspace, then any that a hand-written function allocates. Arrays
+    are taken to be contiguous, but for the strides that `sizes` gives.
     """
 
-    def __init__(self, lowered: Lowered) -> None:
+    def __init__(self, lowered: Lowered, sizes: Mapping[str, int] | None = None) -> None:
         self._names = Names()
         self._kernels = {str(name.name_hint): f for name, f in lowered.device.functions.items()}
         self._known: dict[Any, Pointer | TensorMap] = {}
         self._bound: dict[Any, Expr] = {}
         for variable in lowered.parameters:
             self._declare(variable)
+        self._bind_strides(
+            [p.ty for p in lowered.parameters if hasattr(p.ty, "shape")], sizes or {}
+        )
         self.scratch = [self._declare(variable) for variable in lowered.workspace]
         self.sm_count = self.name(lowered.host.params[-1]) if lowered.takes_sm_count else None
         self.calls = list(self._read(lowered.host.body))
@@ -100,6 +104,16 @@ class Host:
         if parameter.dims is not None:
             self._known[variable] = Pointer(parameter.name)
         return parameter
+
+    def _bind_strides(self, buffers: list[Any], sizes: Mapping[str, int]) -> None:
+        extents = {size for buffer in buffers for size in ir.find(buffer.shape, tirx.Var)}
+        for buffer in buffers:
+            compact: Expr = 1
+            for extent, stride in zip([*buffer.shape][::-1], [*buffer.strides][::-1], strict=False):
+                if isinstance(stride, tirx.Var) and stride not in extents:
+                    given = ir.const(sizes.get(self.name(stride), compact))
+                    self._bound.setdefault(stride, given.astype(stride.ty.dtype))
+                compact = extent * self._bound.get(stride, stride)
 
     def _read(self, stmt: Stmt) -> Iterator[KernelCall]:
         if isinstance(stmt, tirx.SeqStmt):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import json
-import math
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -133,7 +132,7 @@ class Launch:
 
     def _tensor(self, buffer: Parameter, sizes: Sizes) -> _DLTensor:
         shape, dtype = buffer.shape(sizes), tvm_ffi.dtype(buffer.dtype)
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides = [stride // buffer.item_bytes for stride in buffer.byte_strides(sizes)]
         vector = ctypes.c_int64 * len(shape)
         return _DLTensor(
             None,

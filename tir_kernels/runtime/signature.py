@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tvm
@@ -13,12 +13,17 @@ import tvm_ffi
 from tvm import tirx
 
 from schedules import ir
-from schedules.lowering.lowered import ALIGNED, Lowered
+from schedules.lowering.lowered import ALIGNED, ALIGNMENT, Lowered
 from schedules.problem import MAX_ELEMENTS
+
+from .strides import bounds
 
 # A constant, the name of a symbolic size, or [operator, left, right].
 Size = int | str | list[Any]
 Sizes = Mapping[str, int]
+
+# With 64-bit offsets, rows and columns are still counted in 32 bits, and rounded up to tiles.
+MAX_WIDE_EXTENT = 2**30 - 1
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -38,7 +43,8 @@ class Parameter:
     """A buffer, or with no `dims` a scalar.
 
     `written` is None where a hand-written kernel doesn't show it. `aligned` is what must lie at a
-    multiple of 16 bytes: "nothing", the "start" or all "rows".
+    multiple of 16 bytes: "nothing", the "start" or all "rows". `strides` count elements, and are
+    None for a compact buffer. A `wide` one has 64-bit offsets.
     """
 
     name: str
@@ -46,6 +52,8 @@ class Parameter:
     dims: list[Size] | None
     written: bool | None = True
     aligned: str = "nothing"
+    strides: list[Size] | None = None
+    wide: bool = False
 
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(evaluate(size, sizes) for size in self.dims or ())
@@ -64,11 +72,47 @@ class Parameter:
         return self.dims is not None and self.written is not False and not self.is_packed
 
     def nbytes(self, sizes: Sizes) -> int:
-        return math.prod(self.shape(sizes)) * self.item_bytes
+        """From the lowest element to the highest."""
+        low, high = bounds(self.shape(sizes), self.byte_strides(sizes), self.item_bytes)
+        return high - low
+
+    def byte_strides(self, sizes: Sizes) -> tuple[int, ...]:
+        """A stride that `sizes` doesn't give is compact; on an axis of one, aligned too."""
+        shape, item = self.shape(sizes), self.item_bytes
+        found: list[int] = []
+        reach = item
+        for axis in reversed(range(len(shape))):
+            declared = self.strides[axis] if self.strides else None
+            if declared is not None and all(name in sizes for name in _names(declared)):
+                stride = evaluate(declared, sizes) * item
+            elif declared is not None and found and shape[axis] == 1:
+                stride = -(-reach // ALIGNMENT) * ALIGNMENT
+            else:
+                stride = reach
+            found.insert(0, stride)
+            reach += max(shape[axis] - 1, 0) * abs(stride)
+        return tuple(found)
+
+    def stride_sizes(self, sizes: Sizes, strides: Sequence[int]) -> dict[str, int] | None:
+        """`sizes` and the strides' symbols, for an array with these strides in bytes, if it fits."""
+        shape, bound = self.shape(sizes), dict(sizes)
+        if 0 in shape:
+            return bound
+        for declared, extent, stride in zip(self.strides or (), shape, strides, strict=False):
+            if isinstance(declared, str) and extent > 1:
+                bound.setdefault(declared, stride // self.item_bytes)
+        pairs = zip(shape, self.byte_strides(bound), strides, strict=True)
+        return bound if all(n == 1 or ours == theirs for n, ours, theirs in pairs) else None
 
     def __str__(self) -> str:
         dims = "" if self.dims is None else f"[{', '.join(map(_spelled, self.dims))}]"
         return f"{self.name}: {self.dtype}{dims}"
+
+    @property
+    def layout(self) -> str:
+        if self.strides is None:
+            return "contiguous and row-major"
+        return f"laid out with the strides [{', '.join(map(_spelled, self.strides))}], in elements,"
 
 
 @dataclass(frozen=True)
@@ -85,12 +129,19 @@ class Signature:
         written = written_parameters(program) if program is not None else [None] * len(own)
         # TVM's own passes vectorise accesses without looking at a buffer's alignment.
         otherwise = "nothing" if ALIGNED in lowered.host.attrs else "start"
+        # Our passes narrow a program whose sizes are 64-bit too, strides and all.
+        is_wide = any(p.wide for p in own) and not (program and _has_wide_sizes(program))
         return cls(
             [
-                Parameter(p.name, p.dtype, p.dims, w, "rows" if i in lowered.aligned else otherwise)
+                replace(
+                    p,
+                    written=w,
+                    aligned="rows" if i in lowered.aligned else otherwise,
+                    wide=p.wide and is_wide,
+                )
                 for i, (p, w) in enumerate(zip(own, written, strict=True))
             ],
-            names.parameters(lowered.workspace),
+            [replace(p, wide=is_wide) for p in names.parameters(lowered.workspace)],
             lowered.takes_sm_count,
         )
 
@@ -131,10 +182,17 @@ class Signature:
 
     def require_indexable(self, sizes: Sizes) -> None:
         for parameter in self.parameters + self.workspace:
-            if (elements := math.prod(parameter.shape(sizes))) > MAX_ELEMENTS:
+            shape = parameter.shape(sizes)
+            if parameter.wide:
+                count, limit = max(math.prod(shape[:-1]), *shape[-1:]), MAX_WIDE_EXTENT
+            else:
+                spanned = parameter.nbytes(sizes) // parameter.item_bytes
+                count, limit = max(math.prod(shape), spanned), MAX_ELEMENTS
+            if count > limit:
+                what = "rows or columns" if parameter.wide else "elements"
                 raise ValueError(
-                    f"{parameter.name} has {elements:,} elements, and at most {MAX_ELEMENTS:,} are"
-                    " allowed; split the work"
+                    f"{parameter.name} spans {count:,} {what}, and at most {limit:,} are allowed;"
+                    " split the work"
                 )
 
     def __str__(self) -> str:
@@ -156,7 +214,11 @@ class Names:
         if not hasattr(variable.ty, "shape"):
             return Parameter(self._name(variable), str(variable.ty.dtype), None)
         dims = [self.size(size) for size in variable.ty.shape]
-        return Parameter(str(variable.name), str(variable.ty.dtype), dims)
+        strides = [self.size(stride) for stride in variable.ty.strides] or None
+        wide = any(str(stride.ty.dtype) == "int64" for stride in variable.ty.strides)
+        return Parameter(
+            str(variable.name), str(variable.ty.dtype), dims, strides=strides, wide=wide
+        )
 
     def size(self, expr: Any) -> Size:
         kind = type(expr).__name__
@@ -179,6 +241,11 @@ class Names:
             name += "_"
         self._given.append((variable, name))
         return name
+
+
+def _has_wide_sizes(program: tirx.PrimFunc) -> bool:
+    sizes = (size for p in program.params for size in getattr(p.ty, "shape", ()))
+    return any(str(size.ty.dtype) == "int64" for size in sizes)
 
 
 def written_parameters(program: tirx.PrimFunc) -> list[bool | None]:

@@ -28,7 +28,7 @@ def sample(
     The observer gets each access, with a verb such as "reads" or "copies to".
     """
     gpu = _gpu(lowered, sm_count, math.inf, 0, "early")  # the estimate is of the whole grid
-    _plan(gpu, lowered, arrays)
+    _plan(gpu, lowered, arrays, shapes=True)
     gpu.observer, gpu.max_work = observer, max_steps
     for memory in gpu.memories.values():
         memory.initialised = True  # or the clusters that are left out would be missed

@@ -52,7 +52,7 @@ def require_within_limit(lowered: Lowered, arrays: Sequence[Any], *, sm_count: i
     """Refuse what `simulate` would as too much work, looking only at the arrays' shapes."""
     # Any other fault is for the run itself to report.
     with suppress(Finding):
-        _plan(_gpu(lowered, sm_count, None, 0, "early"), lowered, arrays)
+        _plan(_gpu(lowered, sm_count, None, 0, "early"), lowered, arrays, shapes=True)
 
 
 def _gpu(
@@ -63,9 +63,11 @@ def _gpu(
     return Gpu(lowered.arch, sm_count, random.Random(seed), landing, _limit(max_steps))
 
 
-def _plan(gpu: Gpu, lowered: Lowered, arrays: Sequence[Any]) -> tuple[Arguments, int]:
+def _plan(
+    gpu: Gpu, lowered: Lowered, arrays: Sequence[Any], shapes: bool = False
+) -> tuple[Arguments, int]:
     """Run the host function, which leaves its launches with `gpu`, and estimate their steps."""
-    arguments = Arguments(gpu, lowered, arrays)
+    arguments = Arguments(gpu, lowered, arrays, shapes)
     scheduler.run(Launch(gpu, _host_program(lowered, arguments), arguments.values))
     steps = sum(map(scheduler.estimate, gpu.launches))
     if steps > gpu.max_work:
