@@ -107,8 +107,7 @@ RECIPES = _climb(
     ("persistent", "wgmma", "persistent blocks, rasterised", {"persist": True, "raster": 8}),
     ("multicast", "wgmma", "clusters that share their loads", {"cluster": (2, 1)}),
     ("tma-store", "wgmma", "a TMA-store epilogue", {"store": TMA}),
-    ("deferred", "wgmma", "the store hidden under the next tile", {"store": None}),
-    ("wgmma", "wgmma", "a launch that overlaps the one before", {"overlap": True}),
+    ("wgmma", "wgmma", "the store deferred under the next tile", {"store": None}),
 )
 LADDER = tuple(RECIPES)
 

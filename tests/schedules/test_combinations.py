@@ -86,6 +86,7 @@ def two_groups_in_flight(sch):
     mm = start(sch, swizzle=32)
     schedules.pipeline(mm, stages=4, in_flight=2)
     schedules.persist(mm, blocks_per_sm=2)
+    schedules.overlap_launch(mm)
 
 
 def wgmma_fed_by_cp_async(sch):

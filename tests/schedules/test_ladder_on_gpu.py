@@ -15,12 +15,17 @@ pytestmark = pytest.mark.gpu
 RAGGED = (2120, 2312, 520)
 UNALIGNED = (391, 263, 137)
 
+# Not tirk.check, whose guard bands would hide a near miss from memcheck.
 MEMCHECK = f"""
+import numpy as np
 import tir_kernels as tirk
 from schedules.recipes import LADDER
 for rung in LADDER:
-    for shape in ({RAGGED}, {UNALIGNED}):
-        tirk.check(tirk.build(tirk.Problem(shape=shape), rung), backend="gpu")
+    kernel = tirk.build(tirk.Problem(), rung)
+    for m, n, k in ({RAGGED}, {UNALIGNED}):
+        a, b, c = (np.ones(shape, np.float16) for shape in ((m, k), (n, k), (m, n)))
+        kernel(a, b, c, backend="gpu")
+        assert (c == k).all()
     print("checked", rung)
 """
 
@@ -41,7 +46,9 @@ def test_bf16_in_the_other_orders(family, layout):
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_every_rung_is_clean_under_memcheck():
-    command = ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=9", sys.executable]
+    # cuda-bindings asks the driver for functions that it may lack, which counts as an API error.
+    flags = ["--tool=memcheck", "--error-exitcode=9", "--report-api-errors=no"]
+    command = ["compute-sanitizer", *flags, sys.executable]
     done = subprocess.run([*command, "-c", MEMCHECK], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert done.stdout.count("checked") == len(LADDER)

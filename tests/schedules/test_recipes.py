@@ -20,7 +20,6 @@ BRINGS = {
     "in-flight": "wgmma.wait_group.sync.aligned 1",
     "multicast": "multicast::cluster",
     "tma-store": "stmatrix",
-    "wgmma": "griddepcontrol",
 }
 
 
