@@ -86,8 +86,9 @@ def test_what_cant_be_used_in_place_is_refused(torch):
     a, b = on_gpu(torch, 256, 256), on_gpu(torch, 256, 256).T
     with pytest.raises(ValueError, match="a is on GPU 0 and b is on the CPU"):
         tirk.matmul(a, b.cpu())
+    kernel = tirk.build(tirk.Problem(shape=256))
     with pytest.raises(ValueError, match="must be contiguous"):
-        tirk.matmul(on_gpu(torch, 256, 512)[:, ::2], b)
+        kernel(on_gpu(torch, 256, 512)[:, ::2], a, torch.empty_like(a))
     with pytest.raises(ValueError, match="overlap"):
         tirk.matmul(a, b, out=a)
     with pytest.raises(ValueError, match="host memory"):

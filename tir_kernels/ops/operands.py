@@ -11,7 +11,7 @@ import numpy as np
 from intrinsics.dtypes import DType
 from schedules.problem import COLUMN, ROW, SCALAR, TENSOR
 
-from ..packing.packed import Packed, pack
+from ..packing.packed import Packed, words_of
 from ..runtime import arrays
 from ..runtime.arrays import View
 
@@ -37,10 +37,12 @@ class Matrix(NamedTuple):
         return cls(given.shape, given.dtype, given._view(), given.words)
 
     def stored(self, dtype: DType, k_axis: int) -> View:
-        """As a kernel takes it: narrow entries are packed."""
+        """As a kernel takes it: narrow entries are packed. K is the axis -1, or -2 if it has one."""
         if dtype.bits >= 8 or self.view.dtype == "uint32":
             return self.view
-        return pack(self.array, dtype, k_axis)._view()
+        if k_axis == -1 or len(self.shape) == 1:
+            return words_of(self.view, dtype)
+        return words_of(self.view.transposed(), dtype).transposed()
 
 
 class Scale(NamedTuple):
@@ -56,7 +58,7 @@ class Scale(NamedTuple):
             return cls()
         if isinstance(given, numbers.Real):
             return cls(SCALAR, float(given))
-        if isinstance(given, list | tuple | np.generic):
+        if isinstance(given, list | tuple | np.generic) and not isinstance(given, View):
             given = np.asarray(given)
         view, count = arrays.view_of(given, name), math.prod(shape)
         along = ROW if name == "scale_a" else COLUMN

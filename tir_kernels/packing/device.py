@@ -1,4 +1,7 @@
-"""Packing on the GPU, by our own kernels. Each works along `axis`, from one view into another."""
+"""Packing on the GPU, by our own kernels. Each works from any view into another.
+
+`axis` is K's: 1 for the last, and 0 for the one before it.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from intrinsics.dtypes import DType
 from ..kernel import Kernel, build
 from ..programs import packing
 from ..runtime import backends
-from ..runtime.arrays import View, view_of
+from ..runtime.arrays import View
 from .host import last_word_mask
 
 THREADS = 256
@@ -24,34 +27,34 @@ INTEGERS = (*_BYTES, "int8", "uint8", "int16", "uint16", "int32", "uint32", "int
 
 
 def pack(values: View, words: View, dtype: DType, axis: int) -> None:
-    (values, x_axis), (words, y_axis) = _as_stored(values, axis), _as_stored(words, axis)
-    _run(values, words, packing.packing, dtype, values.dtype, x_axis, y_axis)
+    stored = _BYTES.get(values.dtype, values.dtype)
+    _run(values._replace(dtype=stored), words, axis, packing.packing, dtype, stored)
 
 
 def unpack(words: View, values: View, dtype: DType, axis: int) -> None:
-    (words, x_axis), (values, y_axis) = _as_stored(words, axis), _as_stored(values, axis)
-    _run(words, values, packing.unpacking, dtype, x_axis, y_axis)
+    as_bytes = values._replace(dtype=_BYTES.get(values.dtype, values.dtype))
+    _run(words, as_bytes, axis, packing.unpacking, dtype)
 
 
 def clear(words: View, copy: View, dtype: DType, axis: int, length: int) -> None:
-    (words, x_axis), (copy, y_axis) = _as_stored(words, axis), _as_stored(copy, axis)
-    _run(words, copy, packing.clearing, last_word_mask(dtype, length), x_axis, y_axis)
+    _run(words, copy, axis, packing.clearing, last_word_mask(dtype, length))
 
 
-def _as_stored(view: View, axis: int) -> tuple[View, int]:
-    if view.dtype in _BYTES:
-        as_bytes = view._replace(dtype=_BYTES[view.dtype])
-        view = view_of(view.numpy().view("uint8"), "x") if view.device is None else as_bytes
-    if view.is_contiguous:
-        return view, axis
-    if view.transposed().is_contiguous:
-        return view.transposed(), 1 - axis
-    raise ValueError("on the GPU, a matrix must be contiguous by rows or by columns; pass a copy")
+def zero(target: View) -> None:
+    bits = target._replace(dtype=f"uint{8 * target.item_bytes}")
+    arch = backends.default_arch(target.device or 0)
+    _kernel(packing.zeroing, (bits.dtype, len(bits.shape)), arch)(bits)
 
 
-def _run(source: View, target: View, program: Callable[..., Any], *arguments: Any) -> None:
-    if 0 not in target.shape:
-        _kernel(program, arguments, backends.default_arch(source.device or 0))(source, target)
+def _run(source: View, target: View, axis: int, program: Callable[..., Any], *more: Any) -> None:
+    if 0 in target.shape:
+        return
+    if axis == 0:
+        source, target = source.transposed(), target.transposed()
+    rank = len(source.shape)
+    by_columns = rank > 1 and abs(source.strides[-2]) < abs(source.strides[-1])
+    arch = backends.default_arch(source.device or 0)
+    _kernel(program, (*more, packing.Walk(rank, by_columns)), arch)(source, target)
 
 
 @lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tvm_ffi
 
 from intrinsics import dtypes
 from intrinsics.dtypes import B1, S4, U4, DType
@@ -111,8 +112,7 @@ def pack(x: Any, dtype: object, axis: int) -> Packed:
     work, and keeps each integer's low 4 bits or, for b1, whether it is positive.
     """
     narrow, axis, view = _narrow_type(dtype), _axis(axis), _matrix("x", x)
-    if "int4" in view.dtype and not (isinstance(x, np.ndarray) or arrays.is_torch(x)):
-        raise TypeError(f"DLPack's {view.dtype} is packed already; give its words to tirk.Packed")
+    _require_entries(view)
     if view.device is not None and view.dtype not in device.INTEGERS:
         raise TypeError(f"on the GPU, x must hold integers or bools, not {view.dtype}; convert it")
     length = view.shape[axis]
@@ -126,6 +126,25 @@ def pack(x: Any, dtype: object, axis: int) -> Packed:
 
     shape = _resized(view.shape, axis, -(-length // per_stored(narrow)))
     return Packed._of_clean(_new(x, shape, "uint32", axis, fill), narrow, axis, length)
+
+
+def words_of(entries: View, dtype: DType) -> View:
+    """An array of the narrow type itself, with any number of axes, packed along its last."""
+    _require_entries(entries)
+    *outer, length = entries.shape
+    shape = (*outer, -(-length // per_stored(dtype)))
+    words = arrays.view_of(arrays.empty_beside(entries, shape, "uint32"), "words")
+    if entries.device is None:
+        rows = entries.numpy().reshape(-1, length)
+        words.numpy()[...] = host.pack(rows, dtype).reshape(shape)
+    else:
+        device.pack(entries, words, dtype, 1)
+    return words
+
+
+def _require_entries(view: View) -> None:
+    if "int4" in view.dtype and isinstance(view.owner, tvm_ffi.Tensor):
+        raise TypeError(f"DLPack's {view.dtype} is packed already; give its words to tirk.Packed")
 
 
 def _new(

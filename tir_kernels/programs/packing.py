@@ -1,21 +1,28 @@
-"""Packing entries into words and back, as plain loops. `axis` is where an array has K."""
+"""Packing entries into words and back, as plain loops. K is the last axis of any view."""
 
 from collections.abc import Callable
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import tirx
 from tvm.script import tirx as T
 
 from intrinsics.dtypes import B1, DType
-from intrinsics.markers import stored
+from schedules.lowering.lowered import ALIGNED
 from schedules.problem import WORD_BITS, per_stored
 
 Expr = Any
 
 
-def packing(dtype: DType, source: str, axis: int, words_axis: int) -> tirx.PrimFunc:
+class Walk(NamedTuple):
+    """The arrays' number of axes, and whether the inner loop goes down the rows, as memory does."""
+
+    rank: int
+    by_columns: bool
+
+
+def packing(dtype: DType, source: str, walk: Walk) -> tirx.PrimFunc:
     """Keeps each integer's low 4 bits, or for b1 whether it is positive. Zeros fill the rest."""
     per_word = per_stored(dtype)
 
@@ -28,10 +35,10 @@ def packing(dtype: DType, source: str, axis: int, words_axis: int) -> tirx.PrimF
 
         return reduce(or_, map(field, range(per_word)))
 
-    return _along_rows("pack", word, (source, axis), ("uint32", words_axis))
+    return _along_rows("pack", word, source, "uint32", walk)
 
 
-def unpacking(dtype: DType, words_axis: int, axis: int) -> tirx.PrimFunc:
+def unpacking(dtype: DType, walk: Walk) -> tirx.PrimFunc:
     """Gives each entry a byte."""
     per_word, top = per_stored(dtype), WORD_BITS - dtype.bits
     wide, byte = ("int32", "int8") if dtype.signed else ("uint32", "uint8")
@@ -40,47 +47,71 @@ def unpacking(dtype: DType, words_axis: int, axis: int) -> tirx.PrimFunc:
         raised = read(at // per_word) << (top - at % per_word * dtype.bits).astype("uint32")
         return (raised.astype(wide) >> top).astype(byte)
 
-    return _along_rows("unpack", entry, ("uint32", words_axis), (byte, axis))
+    return _along_rows("unpack", entry, "uint32", byte, walk)
 
 
-def clearing(mask: int, axis: int, copy_axis: int) -> tirx.PrimFunc:
+def clearing(mask: int, walk: Walk) -> tirx.PrimFunc:
     """Copies words, keeping only `mask` of each row's last."""
 
     def word(read: Callable[[Expr], Expr], at: Expr, length: Expr) -> Expr:
         return read(at) & tirx.Select(at == length - 1, _word(mask), _word(2**WORD_BITS - 1))
 
-    return _along_rows("clear", word, ("uint32", axis), ("uint32", copy_axis))
+    return _along_rows("clear", word, "uint32", "uint32", walk)
 
 
 def _word(value: int) -> Expr:
     return tirx.const(value, "uint32")
 
 
+def zeroing(dtype: str, rank: int) -> tirx.PrimFunc:
+    shape = _sizes("size", rank)
+
+    @T.prim_func(s_tir=True)
+    def func(Y: _view("Y", shape, dtype)) -> None:  # type: ignore[valid-type]
+        for *at, one in T.grid(*shape, 1):
+            with T.sblock("zero"):
+                *v, _ = T.axis.remap("S" * (rank + 1), [*at, one])
+                Y[*v] = T.Cast(dtype, 0)
+
+    return _at_any_address(func)
+
+
 def _along_rows(
-    name: str, element: Callable[..., Expr], source: tuple[str, int], target: tuple[str, int]
+    name: str, element: Callable[..., Expr], x_type: str, y_type: str, walk: Walk
 ) -> tirx.PrimFunc:
-    """Y from X, whose rows may have another length. The inner loop follows X through memory."""
-    rows, x_length, y_length = (tirx.Var(n, "int32") for n in ("rows", "x_length", "y_length"))
-    (x_type, x_axis), (y_type, y_axis) = source, target
+    """Y from X, whose rows may have another length."""
+    rows, (x_length, y_length) = _sizes("size", walk.rank - 1), _sizes("length", 2)
 
-    def in_x(row: Expr, at: Expr) -> tuple[Expr, Expr]:
-        return stored(row, at, x_axis == 1)
+    def walked(*axes: Expr) -> tuple[Expr, ...]:
+        """The loops' order from the axes', and back."""
+        return (*axes[:-2], axes[-1], axes[-2]) if walk.by_columns else axes
 
-    def in_y(row: Expr, at: Expr) -> tuple[Expr, Expr]:
-        return stored(row, at, y_axis == 1)
-
-    def value(x: Any, row: Expr, at: Expr) -> Expr:
-        return element(lambda k: x[in_x(row, k)], at, x_length)
+    def value(x: Any, *at: Expr) -> Expr:
+        return element(lambda k: x[*at[:-1], k], at[-1], x_length)
 
     @T.prim_func(s_tir=True)
     def func(
-        X: T.Buffer(in_x(rows, x_length), x_type, align=1),  # type: ignore[valid-type]
-        Y: T.Buffer(in_y(rows, y_length), y_type, align=1),  # type: ignore[valid-type]
+        X: _view("X", [*rows, x_length], x_type),  # type: ignore[valid-type]
+        Y: _view("Y", [*rows, y_length], y_type),  # type: ignore[valid-type]
     ) -> None:
         T.func_attr({"tirx.noalias": True})
-        for i, j in T.grid(*in_x(rows, y_length)):
+        # With a loop of one turn, a vector's loops unpack as any others' do.
+        for *at, one in T.grid(*walked(*rows, y_length), 1):
             with T.sblock(name):
-                vi, vj = T.axis.remap("SS", [i, j])
-                Y[in_y(*in_x(vi, vj))] = value(X, *in_x(vi, vj))
+                *v, _ = T.axis.remap("S" * (walk.rank + 1), [*at, one])
+                Y[walked(*v)] = value(X, *walked(*v))
 
-    return func
+    return _at_any_address(func)
+
+
+def _sizes(name: str, count: int) -> list[Expr]:
+    return [tirx.Var(f"{name}{n}", "int32") for n in range(count)]
+
+
+def _view(name: str, shape: list[Expr], dtype: str) -> Any:
+    return T.Buffer(shape, dtype, strides=_sizes(f"{name}_stride", len(shape)), align=1)
+
+
+def _at_any_address(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """No access is wider than an element."""
+    return func.with_attr(ALIGNED, [])

@@ -77,6 +77,9 @@ class View(NamedTuple):
 
 def overlap(first: View, second: View) -> bool:
     """Whether two views of one device may share a byte. No element is read."""
+    (low, high), (other_low, other_high) = first.bounds, second.bounds
+    if not low - other_high < second.address - first.address < high - other_low:
+        return False
     both = [
         strides.array_at(x.address, x.shape, x.strides, f"V{x.item_bytes}", None)
         for x in (first, second)
@@ -129,6 +132,13 @@ def _torch_view(tensor: Any, name: str) -> View:
         raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg():
         raise TypeError(f"{name} is sparse or lazily negated; pass {name}.to_dense().resolve_neg()")
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"{name} requires a gradient, and this call records none: only tirk.matmul does, on"
+            f" torch tensors, with no out and no function for a schedule. Pass {name}.detach(), or"
+            " use torch.no_grad()"
+        )
+    refuse_tangent(tensor, name)
     size = tensor.element_size()
     return View(
         tuple(tensor.shape),
@@ -139,6 +149,20 @@ def _torch_view(tensor: Any, name: str) -> View:
         tensor.data_ptr(),
         tensor,
     )
+
+
+def refuse_tangent(tensor: Any, name: str) -> None:
+    forward = sys.modules["torch"].autograd.forward_ad
+    if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"{name} has a forward-mode tangent, which would be lost; use reverse mode"
+        )
+
+
+def note_written(array: Any) -> None:
+    """So that autograd notices if it had saved the tensor for a backward pass."""
+    if is_torch(array):
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 def is_torch(array: Any) -> bool:

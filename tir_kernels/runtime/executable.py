@@ -165,6 +165,9 @@ class Executable:
             plan.enqueue(raw, values[plan.in_place[0]])  # type: ignore[arg-type]
         else:
             self._call_on_host(plan, values)
+        for parameter, array in zip(parameters, given, strict=True):
+            if parameter.written:
+                arrays.note_written(array)
 
     def plan(self, values: Sequence[Any], backend: str) -> Plan:
         """`values` has a View for each buffer, and a number for each scalar."""

@@ -94,7 +94,7 @@ class Parameter:
         return tuple(found)
 
     def stride_sizes(self, sizes: Sizes, strides: Sequence[int]) -> dict[str, int] | None:
-        """`sizes` and the strides' symbols, for an array with these strides in bytes, if it fits."""
+        """`sizes` and the strides' symbols, if an array with these strides in bytes fits."""
         shape, bound = self.shape(sizes), dict(sizes)
         if 0 in shape:
             return bound

@@ -64,7 +64,9 @@ def test_a_new_shape_compiles_nothing(backend, monkeypatch):
     ("a", "b", "options", "error", "message"),
     [
         (A, A, {}, ValueError, "a has 24 columns and b has 16 rows"),
-        (A[None], B, {}, ValueError, "must be matrices"),
+        (np.stack([A] * 2), np.stack([B] * 3), {}, ValueError, "batch axes .* don't broadcast"),
+        (A, np.array(2, "f2"), {}, ValueError, "at least one axis"),
+        (A, B, {"out": np.broadcast_to(B[0], (16, 8))}, ValueError, "out is written, but"),
         (A, B.astype("f4"), {}, TypeError, "can't multiply float16 by float32"),
         (A.astype("i8"), B.astype("i8"), {}, TypeError, "not supported; use one of fp64, fp32"),
         (A, B, {"out_dtype": "int32"}, TypeError, "out_dtype 'int32' is not supported"),
@@ -72,7 +74,18 @@ def test_a_new_shape_compiles_nothing(backend, monkeypatch):
         (A, B, {"out": np.empty((16, 8), "f2"), "out_dtype": "f32"}, TypeError, "out is float16"),
         (A, B, {"backend": "cpu"}, ValueError, "auto, gpu, sim"),
     ],
-    ids=["inner", "batch", "mixed", "int64", "out_dtype", "out shape", "out type", "backend"],
+    ids=[
+        "inner",
+        "batch",
+        "0-d",
+        "broadcast out",
+        "mixed",
+        "int64",
+        "out_dtype",
+        "out shape",
+        "out type",
+        "backend",
+    ],
 )
 def test_mistakes_are_named(a, b, options, error, message):
     with pytest.raises(error, match=message):

@@ -1,0 +1,99 @@
+"""Autograd and torch.compile."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import tir_kernels as tirk
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def leaf(request, backend, monkeypatch):
+    """Makes tensors of small integers that require a gradient."""
+    monkeypatch.setenv("TIRK_BACKEND", backend)
+    torch.manual_seed(0)
+
+    def make(*shape, dtype=torch.float32):
+        return torch.randint(-3, 4, shape, device=request.param).to(dtype).requires_grad_()
+
+    with tirk.gpu_lock() if request.param == "cuda" else nullcontext():
+        yield make
+
+
+def assert_alike(ours, theirs, leaves):
+    assert torch.equal(ours.double(), theirs.double())
+    weights = torch.randint(-2, 3, ours.shape).to(ours)
+    found, right = (torch.autograd.grad(x, leaves, weights.to(x)) for x in (ours, theirs))
+    for got, expected in zip(found, right, strict=True):
+        assert got.dtype == expected.dtype
+        assert torch.equal(got.double(), expected.double())
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((8, 8), (8, 8)), ((2, 8, 8), (8, 8)), ((8,), (2, 8, 8)), ((8,), (8,)), ((8, 0), (0, 8))],
+    ids=str,
+)
+def test_gradients_are_torchs(leaf, a, b):
+    a, b = leaf(*a), leaf(*b)
+    assert_alike(tirk.matmul(a, b), a @ b, [a, b])
+
+
+def test_scales_and_narrow_types_have_gradients(leaf):
+    a, b, rows, whole = leaf(8, 8, dtype=torch.half), leaf(8, 8, dtype=torch.half), leaf(8), leaf()
+    ours = tirk.matmul(a, b, scale_a=rows, scale_b=whole, out_dtype=np.float32)
+    assert_alike(ours, a.float() @ b.float() * rows[:, None] * whole, [a, b, rows, whole])
+
+
+def test_a_second_derivative(leaf):
+    a, b = leaf(8, 8), leaf(8, 8)
+    first = [
+        torch.autograd.grad(op(a, b).square().sum(), a, create_graph=True)[0]
+        for op in (tirk.matmul, torch.matmul)
+    ]
+    assert_alike(*first, [a, b])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiling_breaks_no_graph(leaf, dynamic):
+    def layer(x, w):
+        return tirk.matmul(x, w.T, scale_a=2, out_dtype=torch.float32).relu()
+
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    x, w = leaf(2, 4, 8), leaf(16, 8)
+    assert_alike(compiled(x, w), (2 * x @ w.T).relu(), [x, w])
+    counting = torch.compile(tirk.binary_matmul, backend="aot_eager", fullgraph=True)
+    assert torch.equal(counting(x > 0, w.T > 0, "and").float(), (x > 0).float() @ (w.T > 0).float())
+
+
+def test_out_works_in_compiled_code(leaf):
+    a, b = leaf(8, 8).detach(), leaf(8, 8).detach()
+    out = torch.empty_like(a)
+    torch.compile(lambda: tirk.matmul(a + 1, b, out=out), backend="eager")()
+    assert torch.equal(out, (a + 1) @ b)
+
+
+def test_a_gradient_is_never_dropped_silently(leaf):
+    a, b = leaf(8, 8), leaf(8, 8).detach()
+    out, kernel = torch.empty_like(b), tirk.build(tirk.Problem(dtype="fp32", shape=8))
+    for call in (
+        lambda: tirk.matmul(a, b, out=out),
+        lambda: tirk.matmul(b, b, out=a),
+        lambda: tirk.matmul(a, b, schedule=lambda sch: None),
+        lambda: kernel(a, b, out),
+    ):
+        with pytest.raises(ValueError, match="requires a gradient"):
+            call()
+    with torch.no_grad():
+        assert torch.equal(tirk.matmul(a, b, out=out), a @ b)
+    with torch.autograd.forward_ad.dual_level():
+        for x in (a, b):
+            with pytest.raises(ValueError, match="tangent"):
+                tirk.matmul(torch.autograd.forward_ad.make_dual(x, b), b)
+    saving = a * out
+    tirk.matmul(b, b, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saving.sum().backward()

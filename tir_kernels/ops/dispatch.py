@@ -1,0 +1,143 @@
+"""Finding and launching the kernel for a product of views. A repeated call only looks it up."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from schedules.lowering.lowered import ALIGNMENT
+from schedules.problem import COLUMN, ROW
+
+from ..kernel import Kernel, Schedule, best, build
+from ..problem import Problem
+from ..programs.dense import BATCHED, Strided, dense
+from ..runtime import arrays, backends
+from ..runtime.arrays import View
+from ..runtime.executable import Plan
+from ..tuning.winners import stored_winner
+from .arrangement import Arrangement
+from .operands import Scale
+
+# A whole number of 16 bytes in any type, so that no row is unaligned.
+_ALIGNED_SHAPE = (128, 128, 128)
+_REMEMBERED_CALLS = 1024
+
+
+class _Route(NamedTuple):
+    """One launch on a GPU. `order` picks its arguments from A, B, the two scales and C.
+
+    `types` is kept so that its id, which is quicker to hash, names nothing else.
+    """
+
+    plan: Plan
+    order: list[int]
+    types: Problem
+
+
+_routes: dict[Any, _Route] = {}
+
+
+def forget_routes() -> None:
+    """For when the best schedule has changed."""
+    _routes.clear()
+
+
+def multiply(
+    a: View,
+    b: View,
+    scales: tuple[Scale, Scale],
+    out: View,
+    types: Problem,
+    k: int,
+    schedule: str | Schedule | None,
+    backend: str,
+) -> None:
+    """`a` and `b` are as stored, and no size is 0. `k` counts entries."""
+    given = a, b, scales[0].values, scales[1].values, out
+    key = None
+    # A function may depend on anything, so it is run each time.
+    if schedule is None or isinstance(schedule, str):
+        places = [(x[:5], x.address % ALIGNMENT) if type(x) is View else x is None for x in given]
+        key = id(types), k, schedule, backend, *places
+    if route := _routes.get(key):
+        raw = [x.address if type(x := given[i]) is View else x for i in route.order]
+        if not route.plan.may_overlap(raw):
+            return route.plan.enqueue(raw, a)
+    arrays.require_writable(out, "out")
+    a, b = _apart(a, "a", out), _apart(b, "b", out)
+    for name, scale in zip(("scale_a", "scale_b"), scales, strict=True):
+        if isinstance(scale.values, View):
+            _apart(scale.values, name, out)  # on the host it is a copy already
+    arranged = Arrangement.of(a, b, out, (scales[0].kind == ROW, scales[1].kind == COLUMN))
+    if arranged.swapped:
+        scales = scales[1].transposed(), scales[0].transposed()
+    kernel = _kernel_for(arranged, scales, types, k, schedule, backend)
+    factors = [scale.values for scale in scales if scale.kind]
+    for left, right, result in arranged.pieces():
+        values = [left, right, *factors, result]
+        kernel(*values, backend=backend)
+    if key and out.device is not None and not arranged.looped:
+        if len(_routes) >= _REMEMBERED_CALLS:
+            forget_routes()
+        order = (1, 0, 3, 2, 4) if arranged.swapped else range(5)
+        plan = kernel._any_shape.plan(values, backend)
+        _routes[key] = _Route(plan, [i for i in order if given[i] is not None], types)
+
+
+def _apart(operand: View, name: str, out: View) -> View:
+    if not arrays.overlap(operand, out):
+        return operand
+    if out.device is not None:
+        raise ValueError(f"{name} and out overlap, which the GPU can't take; pass a copy of {name}")
+    return arrays.view_of(operand.numpy().copy("K"), name)
+
+
+def _kernel_for(
+    arranged: Arrangement,
+    scales: tuple[Scale, Scale],
+    types: Problem,
+    k: int,
+    schedule: str | Schedule | None,
+    backend: str,
+) -> Kernel:
+    out = arranged.views[2]
+    views = [*arranged.views, *(s.values for s in scales if isinstance(s.values, View))]
+    is_compact = all(view.is_contiguous for view in views)
+    strided = None if is_compact and not arranged.batch else arranged.strided
+    a_type, b_type = (types.dtype, types.b_dtype)[:: -1 if arranged.swapped else 1]
+    arch = backends.default_arch(out.device or 0)
+    problem = replace(
+        types,
+        dtype=a_type,
+        b_dtype=b_type,
+        shape=(*out.shape[-2:], k),
+        batch=arranged.batch,
+        layout=arranged.layout,
+        scale_a=scales[0].kind,
+        scale_b=scales[1].kind,
+        arch=arch,
+    )
+    if schedule is None:
+        # A winner was timed on fresh arrays, and may be slow, or refused, on any others.
+        is_plain = is_compact and strided in (None, BATCHED)
+        is_plain &= out.device is None or not any(view.address % ALIGNMENT for view in views)
+        schedule = _best(
+            problem, backends.requested(backend) if out.device is None else "gpu", out.device or 0
+        )
+        schedule = stored_winner(problem, out.device or 0, is_plain) or schedule
+    # One kernel serves every shape. Built for an aligned one, it makes siblings only on need.
+    problem = replace(problem, shape=_ALIGNED_SHAPE, batch=None)
+    return (_kernel if isinstance(schedule, str) else _kernel.__wrapped__)(
+        problem, strided, schedule
+    )
+
+
+@lru_cache(maxsize=_REMEMBERED_CALLS)
+def _best(problem: Problem, backend: str, device: int) -> str:
+    return best(problem, backends.default_arch(device), backend, device).spec
+
+
+@lru_cache(maxsize=256)
+def _kernel(problem: Problem, strided: Strided | None, schedule: str | Schedule) -> Kernel:
+    return build(dense(problem, strided) if strided else problem, schedule, arch=problem.arch)
