@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from . import doctor, dtypes, inspecting, intrinsics, ladder, run, schedules, tune
+from . import doctor, dtypes, inspecting, intrinsics, ladder, run, schedules, shapes, tune
 from .reporting import AsJson, ReportingGroup
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command("doctor")(doctor.doctor)
 
 bench_app = typer.Typer(help="Run a benchmark suite on the GPU; without one, the ladder.")
 bench_app.command("ladder")(ladder.ladder)
+bench_app.command("shapes")(shapes.shapes)
 bench_app.command("dtypes")(dtypes.dtypes)
 bench_app.command("intrinsics")(intrinsics.bench)
 app.add_typer(intrinsics.app, name="intrinsics")

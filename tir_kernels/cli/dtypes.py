@@ -82,7 +82,7 @@ def dtypes(
     else:
         deeper = f" (b1: K = {size[2] * _B1_DEPTH})" * any(n.startswith("b1") for n in lines)
         print(f"{'x'.join(map(str, size))}{deeper}\n{race.machine()}\n")
-        print(markdown("line", [row | {"verdict": _verdict(row)} for row in rows], _COLUMNS))
+        print(markdown("line", [row | {"verdict": verdict(row)} for row in rows], _COLUMNS))
         for row in failed:
             print(f"\n{row['name']}: {row['error']}")
     if failed:
@@ -104,5 +104,5 @@ def _problem(name: str, shape: Shape) -> Problem:
     return Problem(shape=(m, n, k * _B1_DEPTH if name.startswith("b1") else k), **LINES[name])
 
 
-def _verdict(row: dict[str, Any]) -> str:
+def verdict(row: dict[str, Any]) -> str:
     return "FAILED" if not row["ok"] else "passed" if row["checked"] else "not checked"

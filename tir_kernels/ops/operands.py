@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
         return cls(given.shape, given.dtype, given._view(), given.words)
 
     def stored(self, dtype: DType, k_axis: int) -> View:
-        """As a kernel takes it: narrow entries are packed. K is the axis -1, or -2 if it has one."""
+        """As a kernel takes it: narrow entries are packed. `k_axis` is -1 or -2."""
         if dtype.bits >= 8 or self.view.dtype == "uint32":
             return self.view
         if k_axis == -1 or len(self.shape) == 1:

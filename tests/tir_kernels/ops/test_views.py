@@ -94,7 +94,7 @@ def test_transposed_slices_of_16_bit_types_are_not_copied(as_if_on_gpu, launched
 def test_a_warm_call_plans_nothing_and_follows_its_new_arguments(in_place, monkeypatch):
     for seed in range(2):
         a, b = integers((8, 16), seed=seed), integers((16, 24), "float16", seed + 2)
-        out, rows = np.empty((24, 8), np.float16).T, np.float32([1, 2, 4, -1] * 4)[seed::2]
+        out, rows = np.empty((24, 8), np.float16).T, np.float32([1, seed, 4 - seed, -1] * 4)[::2]
         in_place(tirk.matmul, a, b, out=out, scale_a=rows, scale_b=seed + 1, schedule=SIMT)
         np.testing.assert_array_equal(out, product(a, b) * rows[:, None] * (seed + 1))
         monkeypatch.setattr(Arrangement, "of", None)
