@@ -14,7 +14,8 @@ from ..problem import Problem
 from ..programs.dense import BATCHED, Strided, dense
 from ..runtime import arrays, backends
 from ..runtime.arrays import View
-from ..runtime.executable import Plan
+from ..runtime.executable import Plan, likeness
+from ..runtime.shortcuts import Launched, Shortcuts
 from ..tuning.winners import stored_winner
 from .arrangement import Arrangement
 from .operands import Scale
@@ -34,13 +35,20 @@ class _Route(NamedTuple):
     order: list[int]
     types: Problem
 
+    def at(self, given: tuple[Any, ...]) -> Launched:
+        raw = [x.address if type(x := given[i]) is View else x for i in self.order]
+        return Launched(self.plan, self.order, raw)
+
 
 _routes: dict[Any, _Route] = {}
+# For whole calls of `matmul`, which then don't come here.
+shortcuts = Shortcuts()
 
 
 def forget_routes() -> None:
     """For when the best schedule has changed."""
     _routes.clear()
+    shortcuts.clear()
 
 
 def multiply(
@@ -52,18 +60,21 @@ def multiply(
     k: int,
     schedule: str | Schedule | None,
     backend: str,
-) -> None:
-    """`a` and `b` are as stored, and no size is 0. `k` counts entries."""
+) -> Launched | None:
+    """`a` and `b` are as stored, and no size is 0. `k` counts entries.
+
+    If the product was one launch on a GPU, and will be the same next time, that is returned.
+    """
     given = a, b, scales[0].values, scales[1].values, out
     key = None
     # A function may depend on anything, so it is run each time.
     if schedule is None or isinstance(schedule, str):
-        places = [(x[:5], x.address % ALIGNMENT) if type(x) is View else x is None for x in given]
-        key = id(types), k, schedule, backend, *places
+        key = id(types), k, schedule, backend, *map(likeness, given)
     if route := _routes.get(key):
-        raw = [x.address if type(x := given[i]) is View else x for i in route.order]
-        if not route.plan.may_overlap(raw):
-            return route.plan.enqueue(raw, a)
+        launched = route.at(given)
+        if not route.plan.may_overlap(launched.raw):
+            route.plan.enqueue(launched.raw, [x for x in given if type(x) is View])
+            return launched
     arrays.require_writable(out, "out")
     a, b = _apart(a, "a", out), _apart(b, "b", out)
     for name, scale in zip(("scale_a", "scale_b"), scales, strict=True):
@@ -77,12 +88,14 @@ def multiply(
     for left, right, result in arranged.pieces():
         values = [left, right, *factors, result]
         kernel(*values, backend=backend)
-    if key and out.device is not None and not arranged.looped:
-        if len(_routes) >= _REMEMBERED_CALLS:
-            forget_routes()
-        order = (1, 0, 3, 2, 4) if arranged.swapped else range(5)
-        plan = kernel._any_shape.plan(values, backend)
-        _routes[key] = _Route(plan, [i for i in order if given[i] is not None], types)
+    if not key or out.device is None or arranged.looped:
+        return None
+    if len(_routes) >= _REMEMBERED_CALLS:
+        _routes.clear()
+    order = (1, 0, 3, 2, 4) if arranged.swapped else range(5)
+    plan = kernel._any_shape.plan(values, backend)
+    route = _routes[key] = _Route(plan, [i for i in order if given[i] is not None], types)
+    return route.at(given)
 
 
 def _apart(operand: View, name: str, out: View) -> View:
@@ -111,7 +124,7 @@ def _kernel_for(
         types,
         dtype=a_type,
         b_dtype=b_type,
-        shape=(*out.shape[-2:], k),
+        shape=(out.shape[-2], out.shape[-1], k),
         batch=arranged.batch,
         layout=arranged.layout,
         scale_a=scales[0].kind,

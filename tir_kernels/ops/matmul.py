@@ -16,10 +16,11 @@ from schedules.problem import BITOPS, SCALAR
 from ..kernel import Schedule
 from ..packing import device
 from ..problem import Problem
-from ..runtime import arrays, backends, driver
+from ..runtime import arrays, backends, driver, queues
 from ..runtime.arrays import View
+from ..runtime.shortcuts import Launched
 from .broadcasting import result_shape
-from .dispatch import multiply
+from .dispatch import multiply, shortcuts
 from .operands import Matrix, Scale
 
 _BITS = (B1.name, B1.carrier)
@@ -75,18 +76,24 @@ def binary_matmul(
 
 
 def _is_traced(*given: Any) -> bool:
-    """Whether torch has to see the call: to compile it, for a gradient, or on fake tensors."""
+    """Whether torch has to see the call: to record it, for a gradient, or on special tensors."""
     torch = sys.modules.get("torch")
     if torch is None:
         return False
     if torch.compiler.is_compiling():
         return True
     for x in given:
-        if isinstance(x, torch.Tensor):
+        if x is not None and isinstance(x, torch.Tensor):
             is_plain = type(x) is torch.Tensor or type(x) is torch.nn.Parameter
             if not is_plain or (x.requires_grad and torch.is_grad_enabled()):
                 return True
-    return False
+    native = torch._C
+    # make_fx and its like, torch.jit.trace, and torch.vmap.
+    return bool(
+        native._len_torch_dispatch_stack()
+        or native._is_tracing()
+        or native._are_functorch_transforms_active()
+    )
 
 
 def untraced_matmul(
@@ -98,6 +105,9 @@ def untraced_matmul(
     schedule: str | Schedule | None,
     backend: str,
 ) -> Any:
+    given = a, b, *scales, out, *options, schedule, backend
+    if (result := shortcuts.run(given)) is not None:
+        return result
     left, right, target, shape = _matrices(a, b, out)
     if left.dtype in _BITS or right.dtype in _BITS:
         raise TypeError(
@@ -116,7 +126,10 @@ def untraced_matmul(
             Scale.of(scale_a, "scale_a", (rows, 1), left.view, types.scale_dtype),
             Scale.of(scale_b, "scale_b", (1, columns), left.view, types.scale_dtype),
         )
-    return _product(left, right, factors, out, target, shape, types, schedule, backend)
+    result, launched = _product(left, right, factors, out, target, shape, types, schedule, backend)
+    if launched:
+        shortcuts.remember(given, launched, None if target else result)
+    return result
 
 
 def untraced_binary_matmul(
@@ -132,7 +145,7 @@ def untraced_binary_matmul(
     if bitop not in BITOPS:
         raise ValueError(f"op {op!r} is not supported; use one of {', '.join(BITOPS)}")
     types = _binary_types(bitop)
-    return _product(left, right, _UNSCALED, out, target, shape, types, schedule, backend)
+    return _product(left, right, _UNSCALED, out, target, shape, types, schedule, backend)[0]
 
 
 def _matrices(a: Any, b: Any, out: Any) -> tuple[Matrix, Matrix, View | None, tuple[int, ...]]:
@@ -178,7 +191,7 @@ def _product(
     types: Problem,
     schedule: str | Schedule | None,
     backend: str,
-) -> Any:
+) -> tuple[Any, Launched | None]:
     if backend != "auto":
         backends.requested(backend)
     k, carrier = a.shape[-1], types.out_dtype.carrier
@@ -186,16 +199,17 @@ def _product(
         out = arrays.empty_beside(a.view, shape, carrier)
     elif target.dtype != carrier:
         raise TypeError(f"out is {target.dtype}, and the result is to be {carrier}")
-    result = target or arrays.view_of(out, "out")
+    result, launched = target or arrays.view_of(out, "out"), None
     if k == 0 or 0 in shape:
         _fill_with_zeros(result)
     else:
         left, right = a.stored(types.dtype, -1), b.stored(types.b_dtype, -2)
-        multiply(left, right, scales, result, types, k, schedule, backend)
+        launched = multiply(left, right, scales, result, types, k, schedule, backend)
     if target:
         arrays.note_written(out)
-        return out
-    return out[()] if not shape and isinstance(out, np.ndarray) else arrays.of_kind(out, a.array)
+        return out, launched
+    is_number = not shape and isinstance(out, np.ndarray)
+    return out[()] if is_number else arrays.of_kind(out, a.array), launched
 
 
 def _fill_with_zeros(out: View) -> None:
@@ -205,8 +219,8 @@ def _fill_with_zeros(out: View) -> None:
     if out.device is None:
         out.numpy()[...] = 0
     elif out.is_contiguous:
-        size, stream = math.prod(out.shape) * out.item_bytes, arrays.queue_of(out)[0]
-        with driver.gpu(out.device):
+        size = math.prod(out.shape) * out.item_bytes
+        with queues.queue_for([out]) as (stream, _):
             driver.call(cu.cuMemsetD8Async, out.address, 0, size, cu.CUstream(stream))
     else:
         device.zero(out)

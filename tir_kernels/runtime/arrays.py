@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -18,19 +16,23 @@ from numpy.typing import NDArray
 from intrinsics import dtypes, registers
 
 from . import driver, strides
-from .launch import Allocator
 from .signature import Parameter
 
 Array = NDArray[Any]
 
-_CUDA, _HOSTS = 2, (1, 3)  # DLPack's device types: CUDA; the CPU and pinned memory
+# DLPack's device types: CUDA's own and managed memory; the CPU's and pinned memory.
+_GPUS, _HOSTS = (2, 13), (1, 3)
+_LEGACY_STREAM = 1
 _ALLOCATION_ALIGNMENT = 256
 # How hard numpy may try to prove two arrays disjoint.
 _OVERLAP_WORK = 100_000
 
 
 class View(NamedTuple):
-    """Where an array's elements are. `device` is a GPU's index, or None; `strides` count bytes."""
+    """Where an array's elements are. `device` is a GPU's index, or None; `strides` count bytes.
+
+    `stream` is where a library other than torch has its work: 0 for the default, None if unknown.
+    """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -39,6 +41,7 @@ class View(NamedTuple):
     device: int | None
     address: int
     owner: Any
+    stream: int | None = 0
 
     @property
     def is_contiguous(self) -> bool:
@@ -80,12 +83,12 @@ def overlap(first: View, second: View) -> bool:
     (low, high), (other_low, other_high) = first.bounds, second.bounds
     if not low - other_high < second.address - first.address < high - other_low:
         return False
-    both = [
+    one, other = (
         strides.array_at(x.address, x.shape, x.strides, f"V{x.item_bytes}", None)
         for x in (first, second)
-    ]
+    )
     try:
-        return bool(np.shares_memory(*both, max_work=_OVERLAP_WORK))  # type: ignore[call-arg,arg-type]
+        return bool(np.shares_memory(one, other, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -114,15 +117,32 @@ def view_of(array: Any, name: str) -> View:
     if not hasattr(array, "__dlpack__"):
         kind = type(array).__name__
         raise TypeError(f"{name} must be a numpy array or have __dlpack__, and is a {kind}")
-    tensor = tvm_ffi.from_dlpack(array)
+    return _dlpack_view(array, name)
+
+
+def _dlpack_view(array: Any, name: str) -> View:
+    stream = _named_stream(array)
+    # Told no stream, a library makes the default one wait, which a graph's capture forbids.
+    tensor = tvm_ffi.from_dlpack(array.__dlpack__(stream=stream) if stream else array)
     kind, index = tensor.__dlpack_device__()
-    if kind != _CUDA and kind not in _HOSTS:
+    if kind not in _GPUS + _HOSTS:
         raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
     dtype = tensor.dtype
     size = (dtype.bits * dtype.lanes + 7) // 8
     steps = tuple(stride * size for stride in tensor.strides)
-    device = index if kind == _CUDA else None
-    return View(tuple(tensor.shape), steps, str(dtype), size, device, tensor.data_ptr(), tensor)
+    place = index if kind in _GPUS else None, tensor.data_ptr()
+    return View(tuple(tensor.shape), steps, str(dtype), size, *place, tensor, stream)
+
+
+def _named_stream(array: Any) -> int | None:
+    """DLPack can't tell which stream a library is using, but the CUDA array interface may."""
+    if isinstance(array, tvm_ffi.Tensor):
+        return 0
+    try:
+        stream: int | None = array.__cuda_array_interface__.get("stream")
+    except (AttributeError, RuntimeError, TypeError, ValueError):  # it lacks some types, too
+        return None
+    return 0 if stream == _LEGACY_STREAM else stream
 
 
 def _torch_view(tensor: Any, name: str) -> View:
@@ -139,14 +159,16 @@ def _torch_view(tensor: Any, name: str) -> View:
             " use torch.no_grad()"
         )
     refuse_tangent(tensor, name)
-    size = tensor.element_size()
+    size, address = tensor.element_size(), tensor.data_ptr()
+    if not address and tensor.numel():
+        raise TypeError(f"{name} is a {type(tensor).__name__} with no memory of its own")
     return View(
         tuple(tensor.shape),
         tuple([stride * size for stride in tensor.stride()]),
         _type_name(tensor.dtype),
         size,
         tensor.get_device() if on_gpu else None,
-        tensor.data_ptr(),
+        address,
         tensor,
     )
 
@@ -167,6 +189,12 @@ def note_written(array: Any) -> None:
 
 def is_torch(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def is_plain_torch(array: Any) -> bool:
+    """Other subclasses of torch's tensor may give any op another meaning."""
+    torch = sys.modules.get("torch")
+    return torch is not None and type(array) in (torch.Tensor, torch.nn.Parameter)
 
 
 @cache
@@ -196,24 +224,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: str) -> Array:
     return memory[start : start + size].view(numpy_type(dtype)).reshape(shape)
 
 
-def queue_of(view: View) -> tuple[int, Allocator]:
-    """The caller's stream on a GPU array's device, and where scratch memory comes from."""
-    if not is_torch(view.owner):
-        return tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", view.device)), driver.allocated
-    # What torch.cuda.current_stream().cuda_stream gives, without building an object.
-    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(view.device)
-    return stream, partial(_allocated_by_torch, view.owner)
-
-
-@contextmanager
-def _allocated_by_torch(beside: Any, size: int, stream: int) -> Iterator[int]:
-    """Torch keeps freed memory for itself, so the driver may have none. It knows the stream."""
-    scratch = beside.new_empty(size, dtype=sys.modules["torch"].uint8)
-    yield scratch.data_ptr()
-
-
 def empty_beside(view: View, shape: tuple[int, ...], dtype: str) -> Any:
-    """A new array on the same device. Once it is filled, `of_kind` makes it the caller's kind."""
+    """A new array, or its View, on the same device. `of_kind` makes it the caller's kind."""
     if isinstance(view.owner, np.ndarray):
         return np.empty(shape, numpy_type(dtype))
     if is_torch(view.owner):
@@ -221,11 +233,14 @@ def empty_beside(view: View, shape: tuple[int, ...], dtype: str) -> Any:
     if view.device is None:
         return tvm.runtime.empty(shape, dtype)
     with driver.gpu(view.device):
-        return tvm.runtime.empty(shape, dtype, tvm.cuda(view.device))
+        made = tvm.runtime.empty(shape, dtype, tvm.cuda(view.device))
+    return view_of(made, "the result")._replace(stream=view.stream)
 
 
 def of_kind(result: Any, model: Any) -> Any:
     """`result` in `model`'s library, if that has `from_dlpack`; otherwise it stays a TVM tensor."""
+    if isinstance(result, View) and result.owner is not None:
+        result = result.owner
     if not isinstance(result, tvm_ffi.Tensor) or isinstance(model, tvm_ffi.Tensor):
         return result
     if hasattr(model, "__array_namespace__"):

@@ -157,3 +157,7 @@ def download(array: NDArray[Any], address: int) -> None:
 
 def synchronize(stream: int = 0) -> None:
     call(cu.cuStreamSynchronize, cu.CUstream(stream))
+
+
+def synchronize_all() -> None:
+    call(cu.cuCtxSynchronize)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ import numpy as np
 
 from schedules.lowering.lowered import ALIGNMENT, Lowered
 
-from . import arrays, backends, driver, launch, strides
+from . import arrays, backends, driver, launch, queues, strides
 from .arrays import Array, View
 from .binary import Binary
 from .launch import Launch
+from .shortcuts import Launched, Shortcuts
 from .signature import Parameter, Sizes
 
 _REMEMBERED_CALLS = 256
@@ -28,6 +30,7 @@ class Plan:
     """What follows from a call's shapes, strides, types and alignments; worked out once.
 
     `backend` is None for arrays on a GPU. `in_place` are the arrays that aren't copied first.
+    Two arrays that `must_not_overlap` come with the distances between which their ranges meet.
     """
 
     executable: Executable
@@ -35,24 +38,18 @@ class Plan:
     backend: str | None
     launch: Launch | None
     in_place: list[int]
-    must_not_overlap: list[tuple[int, int]]
-    bounds: dict[int, tuple[int, int]]
+    must_not_overlap: list[tuple[int, int, int, int]]
     has_work: bool
 
     def may_overlap(self, raw: Sequence[Any]) -> list[tuple[int, int]]:
         """The pairs of arrays, at these addresses, whose ranges meet."""
-        bounds = self.bounds
-        return [
-            (i, j)
-            for i, j in self.must_not_overlap
-            if bounds[i][0] - bounds[j][1] < raw[j] - raw[i] < bounds[i][1] - bounds[j][0]
-        ]
+        return [(i, j) for i, j, low, high in self.must_not_overlap if low < raw[j] - raw[i] < high]
 
-    def enqueue(self, raw: Sequence[Any], beside: View) -> None:
-        """`raw` has addresses and numbers. The stream is that of `beside`'s library."""
+    def enqueue(self, raw: Sequence[Any], views: Sequence[View]) -> None:
+        """`raw` has addresses and numbers. The stream is that of the views' library."""
         if self.launch and self.has_work:
-            with self.launch.gpu:
-                self.launch(raw, *arrays.queue_of(beside))
+            with queues.queue_for(views) as queue:
+                self.launch(raw, *queue)
 
 
 class Executable:
@@ -74,8 +71,8 @@ class Executable:
         self.signature = binary.signature
         self._lower = lower
         self._realigned = realigned
-        self._loaded: dict[int, Any] = {}
         self._plans: dict[Any, Plan] = {}
+        self._shortcuts = Shortcuts()
 
     @classmethod
     def of(cls, lowered: Lowered) -> Executable:
@@ -122,9 +119,9 @@ class Executable:
         if reason := backends.obstacle(self.binary.arch, device):
             raise ValueError(f"the kernel can't run here: {reason}")
         gpu = driver.gpu(device)
-        if device not in self._loaded:
-            self._loaded[device] = launch.load(self.binary, gpu)
-        return Launch(self._loaded[device], self.binary, gpu, sizes, lambda: self.lowered)
+        return Launch(
+            launch.resident(self.binary, gpu), self.binary, gpu, sizes, lambda: self.lowered
+        )
 
     def simulate(self, values: Sequence[Any], seed: int = 0) -> None:
         from ..simulator import simulate
@@ -146,6 +143,14 @@ class Executable:
         ]
 
     def __call__(self, *given: Any, backend: str = "auto") -> None:
+        self.call(given, backend)
+
+    def call(self, given: Sequence[Any], backend: str) -> None:
+        torch = sys.modules.get("torch")
+        if torch and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.call)(given, backend)  # it would trace all of this
+        if backend in ("auto", "gpu") and self._shortcuts.run(given) is not None:
+            return
         parameters = self.signature.parameters
         if len(given) != len(parameters):
             raise TypeError(f"the kernel takes {self.signature}, and got {len(given)} arguments")
@@ -162,7 +167,8 @@ class Executable:
                 first, second = parameters[i].name, parameters[j].name
                 raise ValueError(f"{first} and {second} overlap, and one is written; pass a copy")
         if plan.backend is None:
-            plan.enqueue(raw, values[plan.in_place[0]])  # type: ignore[arg-type]
+            plan.enqueue(raw, [value for value in values if isinstance(value, View)])
+            self._shortcuts.remember(given, Launched(plan, range(len(raw)), raw))
         else:
             self._call_on_host(plan, values)
         for parameter, array in zip(parameters, given, strict=True):
@@ -175,7 +181,7 @@ class Executable:
         where = backends.choose(backend, self.binary.arch) if on_host else None
         if not on_host and backend != "auto" and backends.requested(backend) == "sim":
             raise ValueError("the simulator takes arrays in host memory; copy them to the CPU")
-        key = where, *[(v[:5], v.address % ALIGNMENT) if isinstance(v, View) else v for v in values]
+        key = where, *map(likeness, values)
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= _REMEMBERED_CALLS:
@@ -204,15 +210,18 @@ class Executable:
         addresses = [buffers[i].address if i in in_place else 0 for i in range(len(values))]
         executable = self.suited_to(sizes, addresses) if has_work else self
         executable.signature.require_indexable(sizes)
-        pairs = itertools.combinations(buffers, 2)
+        pairs = itertools.combinations([(i, *view.bounds) for i, view in buffers.items()], 2)
         return Plan(
             executable,
             sizes,
             backend,
             None if device is None else executable.launch_at(sizes, device),
             in_place,
-            [(i, j) for i, j in pairs if parameters[i].written or parameters[j].written],
-            {i: view.bounds for i, view in buffers.items()},
+            [
+                (i, j, low - other_high, high - other_low)
+                for (i, low, high), (j, other_low, other_high) in pairs
+                if parameters[i].written or parameters[j].written
+            ],
             has_work,
         )
 
@@ -280,6 +289,13 @@ class Executable:
             for parameter, memory, address in zip(parameters, memories, raw, strict=True):
                 if parameter.may_change:
                     driver.download(memory, address)
+
+
+def likeness(value: View | float | None) -> Any:
+    """All that a plan depends on. An integer may be a size, but a float can't."""
+    if isinstance(value, View):
+        return value[:5], value.address % ALIGNMENT
+    return float if isinstance(value, float) else value
 
 
 def _copy(array: Array, parameter: Parameter, sizes: Sizes, remainder: int) -> Array:

@@ -23,7 +23,11 @@ from .signature import Parameter, Sizes
 
 Allocator = Callable[[int, int], AbstractContextManager[int]]
 
+_CUDA = 2  # DLPack's device type
 _INT64S = ctypes.POINTER(ctypes.c_int64)
+# What tvm_ffi.use_raw_stream calls, which by itself would take a tenth of a launch's time.
+_swap_stream = tvm_ffi.core._env_set_current_stream
+_resident: dict[tuple[int, str, bytes], Any] = {}
 
 
 class _DLTensor(ctypes.Structure):
@@ -42,9 +46,6 @@ class _DLTensor(ctypes.Structure):
         ("byte_offset", ctypes.c_uint64),
     )
 
-    def __tvm_ffi_opaque_ptr__(self) -> int:
-        return ctypes.addressof(self)
-
 
 def load(binary: Binary, gpu: driver.Gpu) -> Any:
     """The host function, with the kernels behind it."""
@@ -60,6 +61,12 @@ def load(binary: Binary, gpu: driver.Gpu) -> Any:
         code, form = binary.cubin.ptx.encode() + b"\0", "ptx"
     host.import_module(tvm.get_global_func("ffi.Module.create.cuda")(code, form, kernels, {}))
     return host["main"]
+
+
+def resident(binary: Binary, gpu: driver.Gpu) -> Any:
+    """Loaded once and for good: a queue or a captured graph may outlive the Kernel."""
+    key = gpu.index, binary.host, binary.cubin.image
+    return _resident.get(key) or _resident.setdefault(key, load(binary, gpu))
 
 
 class Launch:
@@ -80,23 +87,46 @@ class Launch:
         self.gpu = gpu
         self._binary, self._sizes, self._lower = binary, sizes, lower
         self._main = main
-        self._device = tvm_ffi.device("cuda", gpu.index)
-        self._workspace = [buffer.nbytes(sizes) for buffer in signature.workspace]
-        self._last = [gpu.sm_count] * signature.takes_sm_count
-        self._tensors = [
-            None if parameter.dims is None else self._tensor(parameter, sizes)
-            for parameter in signature.parameters + signature.workspace
-        ]
+        self.workspace = [buffer.nbytes(sizes) for buffer in signature.workspace]
+        taken = list(enumerate(signature.parameters + signature.workspace))
+        self._buffers = [(i, p) for i, p in taken if p.dims is not None]
+        self._scalars = [i for i, p in taken if p.dims is None]
+        self._blank = [None] * len(taken) + [gpu.sm_count] * signature.takes_sm_count
+        # A call borrows its arguments from here, since other threads may be making the same call.
+        self._idle = [self._arguments()]
 
     def __call__(
         self, values: Sequence[Any], stream: int = 0, allocate: Allocator = driver.allocated
     ) -> None:
         """`values` has an address for each buffer, and a number for each scalar."""
-        if not self._workspace:
-            return self._enqueue(values, stream)
+        if not self.workspace:
+            return self.enqueue(values, stream)
         with ExitStack() as stack:
-            scratch = [stack.enter_context(allocate(size, stream)) for size in self._workspace]
-            self._enqueue([*values, *scratch], stream)
+            scratch = [stack.enter_context(allocate(size, stream)) for size in self.workspace]
+            self.enqueue([*values, *scratch], stream)
+
+    def enqueue(self, values: Sequence[Any], stream: int) -> None:
+        """`values` ends with the addresses of the workspace."""
+        try:
+            borrowed = self._idle.pop()
+        except IndexError:
+            borrowed = self._arguments()
+        tensors, arguments = borrowed
+        for i, tensor in tensors:
+            tensor.data = values[i]
+        for i in self._scalars:
+            arguments[i] = values[i]
+        device = self.gpu.index
+        before = _swap_stream(_CUDA, device, stream)
+        try:
+            self._main(*arguments)
+        except RuntimeError as error:
+            said = self._attempt(values).refused(str(error), driver.sticky_fault(stream))
+            raise KernelFault(said) from None
+        finally:
+            if before != stream:
+                _swap_stream(_CUDA, device, before)
+            self._idle.append(borrowed)
 
     def run_alone(self, values: Sequence[Any]) -> None:
         """Wait before and after, so that a fault is known to be this call's own."""
@@ -114,21 +144,13 @@ class Launch:
         addresses = {p.name: value for p, value in given if p.dims is not None}
         return Attempt(self._binary, self._lower, self._sizes, self.gpu.sm_count, addresses)
 
-    def _enqueue(self, values: Sequence[Any], stream: int) -> None:
-        arguments = []
-        for template, value in zip(self._tensors, values, strict=True):
-            if template is None:
-                arguments.append(value)
-            else:
-                # A copy, since other threads may be inside the same call.
-                arguments.append(tensor := _DLTensor.from_buffer_copy(template))
-                tensor.data = value
-        try:
-            with tvm_ffi.use_raw_stream(self._device, stream):
-                self._main(*arguments, *self._last)
-        except RuntimeError as error:
-            said = self._attempt(values).refused(str(error), driver.sticky_fault(stream))
-            raise KernelFault(said) from None
+    def _arguments(self) -> tuple[list[tuple[int, _DLTensor]], list[Any]]:
+        """Each struct with its place, and the host function's arguments, which point to them."""
+        tensors = [(i, self._tensor(buffer, self._sizes)) for i, buffer in self._buffers]
+        arguments: list[Any] = list(self._blank)
+        for i, tensor in tensors:
+            arguments[i] = ctypes.c_void_p(ctypes.addressof(tensor))
+        return tensors, arguments
 
     def _tensor(self, buffer: Parameter, sizes: Sizes) -> _DLTensor:
         shape, dtype = buffer.shape(sizes), tvm_ffi.dtype(buffer.dtype)
@@ -136,8 +158,8 @@ class Launch:
         vector = ctypes.c_int64 * len(shape)
         return _DLTensor(
             None,
-            self._device.dlpack_device_type(),
-            self._device.index,
+            _CUDA,
+            self.gpu.index,
             len(shape),
             dtype.type_code,
             dtype.bits,

@@ -2,32 +2,43 @@
 
 from collections import defaultdict
 from contextlib import ExitStack, nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tvm_ffi
 
 import tir_kernels as tirk
 from tir_kernels.ops import dispatch
-from tir_kernels.runtime import arrays, backends, driver, strides
+from tir_kernels.runtime import arrays, backends, driver, launch, queues, strides
 from tir_kernels.runtime.executable import Executable
+from tir_kernels.runtime.shortcuts import Shortcuts
 
 
-class SimulatedLaunch:
-    """Gets what a GPU's launch gets: addresses, and the sizes that give the strides."""
+class SimulatedGpu(nullcontext):
+    """`log` has the stream of each launch, and "wait" for each wait."""
 
-    gpu = nullcontext()
+    index, sm_count = 0, 132
 
-    def __init__(self, executable, sizes, device):
-        self.executable, self.sizes = executable, sizes
+    def __init__(self):
+        super().__init__()
+        self.log = []
 
-    def __call__(self, raw, stream, allocate):
-        def argument(p, value):
-            if p.dims is None:
+    def launch(self, executable, sizes):
+        def argument(parameter, value):
+            if parameter.dims is None:
                 return value
-            geometry = p.shape(self.sizes), p.byte_strides(self.sizes)
-            return strides.array_at(value, *geometry, arrays.numpy_type(p.dtype), None)
+            tensor = launch._DLTensor.from_address(value.value)
+            steps = [stride * parameter.item_bytes for stride in tensor.strides[: tensor.ndim]]
+            dtype = arrays.numpy_type(parameter.dtype)
+            return strides.array_at(tensor.data, tensor.shape[: tensor.ndim], steps, dtype, None)
 
-        self.executable.simulate(list(map(argument, self.executable.signature.parameters, raw)))
+        def main(*given):
+            """It gets the very structs that the host function would."""
+            self.log.append(tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", 0)))
+            executable.simulate(list(map(argument, executable.signature.parameters, given)))
+
+        return launch.Launch(main, executable.binary, self, sizes)
 
 
 def on_device(array, shift=0):
@@ -36,25 +47,36 @@ def on_device(array, shift=0):
 
 
 @pytest.fixture
-def as_if_on_gpu(monkeypatch):
-    """Host memory goes the way of a GPU's, up to the launch itself."""
-    monkeypatch.setattr(Executable, "launch_at", lambda *given: SimulatedLaunch(*given))
-    # No plan made here outlives the test, since kernels do.
-    plans = defaultdict(dict)
-    own = property(plans.__getitem__, lambda self, value: vars(self).update(_plans=value))
-    monkeypatch.setattr(Executable, "_plans", own, raising=False)
-    monkeypatch.setattr(dispatch, "_routes", {})
-    monkeypatch.setattr(backends, "sm_count", lambda *_: None)
-    monkeypatch.setattr(arrays, "queue_of", lambda _: (0, None))
-    monkeypatch.setattr(
-        arrays, "empty_beside", lambda _, shape, dtype: kept(arrays.aligned_empty(shape, dtype))
+def simulated_gpu(monkeypatch):
+    """Views that claim to be on GPU 0 go the way of a GPU's, up to the host function."""
+    gpu, alive, empty_beside = SimulatedGpu(), [], arrays.empty_beside
+
+    def empty(view, shape, dtype):
+        if view.device is None or arrays.is_torch(view.owner):
+            return empty_beside(view, shape, dtype)
+        alive.append(arrays.aligned_empty(shape, dtype))
+        return on_device(alive[-1])._replace(stream=view.stream)
+
+    stand_in = SimpleNamespace(
+        gpu=lambda _: gpu,
+        allocated=lambda *_: nullcontext(256),  # the simulator has its own workspace
+        synchronize_all=lambda: gpu.log.append("wait"),
     )
-    alive = []
+    monkeypatch.setattr(queues, "driver", stand_in)
+    monkeypatch.setattr(Executable, "launch_at", lambda self, sizes, _: gpu.launch(self, sizes))
+    monkeypatch.setattr(backends, "sm_count", lambda *_: None)
+    monkeypatch.setattr(arrays, "empty_beside", empty)
+    # Nothing remembered here outlives the test, since kernels do.
+    for name, kind in (("_plans", dict), ("_shortcuts", Shortcuts)):
+        own = property(defaultdict(kind).__getitem__, lambda x, v, n=name: vars(x).update({n: v}))
+        monkeypatch.setattr(Executable, name, own, raising=False)
+    dispatch.forget_routes()
+    yield gpu
+    dispatch.forget_routes()
 
-    def kept(array):
-        alive.append(array)
-        return on_device(array)
 
+@pytest.fixture
+def as_if_on_gpu(simulated_gpu):
     def call(op, a, b, *, out, **options):
         moved = {k: on_device(x) if isinstance(x, np.ndarray) else x for k, x in options.items()}
         op(on_device(a), on_device(b), out=on_device(out), **moved)

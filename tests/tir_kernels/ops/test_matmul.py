@@ -17,7 +17,7 @@ def test_either_operand_in_either_order(a_order, b_order, backend):
 
 
 def test_bfloat16_rows_that_tma_cant_take(backend):
-    ones = np.ones((16, 511), integers(1, "bfloat16").dtype)
+    ones = np.ones((128, 511), integers(1, "bfloat16").dtype)
     c = tirk.matmul(ones, ones.T, out_dtype=np.float32, backend=backend)
     assert c.dtype == np.float32
     assert (c == 511).all()

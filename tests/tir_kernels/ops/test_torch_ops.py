@@ -69,6 +69,26 @@ def test_compiling_breaks_no_graph(leaf, dynamic):
     assert torch.equal(counting(x > 0, w.T > 0, "and").float(), (x > 0).float() @ (w.T > 0).float())
 
 
+def test_tracers_record_the_op_and_not_its_result(leaf):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def layer(x, w):
+        return tirk.matmul(x, w)
+
+    a, b, other = (leaf(8, 8).detach() for _ in range(3))
+    layer(a, b)
+    for traced in (make_fx(layer)(a, b), torch.jit.trace(layer, (a, b), check_trace=False)):
+        assert torch.equal(traced(other, b), other @ b)
+
+
+def test_vmap_and_checkpointing(leaf):
+    from torch.utils.checkpoint import checkpoint
+
+    a, b = leaf(2, 8, 8), leaf(8, 8)
+    assert torch.equal(torch.vmap(tirk.matmul, (0, None))(a.detach(), b.detach()), a @ b)
+    assert_alike(checkpoint(tirk.matmul, a, b, use_reentrant=False), a @ b, [a, b])
+
+
 def test_out_works_in_compiled_code(leaf):
     a, b = leaf(8, 8).detach(), leaf(8, 8).detach()
     out = torch.empty_like(a)

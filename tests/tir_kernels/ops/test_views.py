@@ -80,6 +80,16 @@ def test_int8_views(b, in_place):
     assert out.tolist() == [[11, 16]]
 
 
+def test_broadcast_operands_and_a_strided_out(in_place):
+    a = np.broadcast_to(integers((1, 1, 24)), (2, 16, 24))
+    b = np.broadcast_to(integers((2, 24, 1), seed=1), (2, 24, 8))
+    around = np.full((2, 18, 16), 99, np.float16)
+    out = around[::-1, 1:-1, ::2]
+    in_place(tirk.matmul, a, b, out=out, schedule=WGMMA)
+    np.testing.assert_array_equal(out, product(a, b))
+    assert (around == 99).sum() == around.size - out.size
+
+
 def test_transposed_slices_of_16_bit_types_are_not_copied(as_if_on_gpu, launched):
     a, b = integers((2, 40, 32))[:, 3:, 8:27].mT, integers((2, 24, 48), seed=1)[:, 8:, :37].mT
     around = np.full((2, 24, 32), 99, np.float16)

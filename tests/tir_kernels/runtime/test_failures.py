@@ -13,8 +13,6 @@ FAULT = "CUDA_ERROR_ILLEGAL_ADDRESS"
 
 @pytest.fixture
 def failing(monkeypatch):
-    monkeypatch.setattr(launch.tvm_ffi, "use_raw_stream", lambda *_: launch.ExitStack())
-
     def make(shape, said=None, sticky=None):
         def main(*_):
             if said:
@@ -55,7 +53,7 @@ def test_the_refused_launch_is_picked_from_several(failing):
         *host.numbers(last.grid + last.block, sizes, 132)
     )
     run = failing(shape, f"CUDALaunch Error: CUDA_ERROR_INVALID_VALUE\n {geometry}\n// the source")
-    said = message(run._enqueue, [256] * 5, 0)
+    said = message(run.enqueue, [256] * 5, 0)
     assert said.startswith(
         f"the launch failed: CUDALaunch Error: CUDA_ERROR_INVALID_VALUE\n  {last.kernel}: grid"
     )
