@@ -75,7 +75,7 @@ def _gpu() -> Finding:
 
 
 def _kernel() -> Finding:
-    toolchain.require_pinned_tvm()
+    toolchain.require_sound_install()
     from ..golden.check import check
     from ..kernel import build
     from ..problem import Problem

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import CompileError, KernelFault
-from ..runtime import toolchain
+from ..runtime import interrupts, toolchain
 
 WRONG, BAD_USAGE = 1, 2
 
@@ -34,8 +34,9 @@ class ReportingGroup(TyperGroup):
             warnings.showwarning = lambda message, *_, **__: _say(str(message))
             try:
                 if ctx.meta["command"] != "doctor":
-                    toolchain.require_pinned_tvm()
-                return super().invoke(ctx)
+                    toolchain.require_sound_install()
+                with interrupts.kept():
+                    return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # Typer ends quietly
             except Exception as error:

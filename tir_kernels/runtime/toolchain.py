@@ -1,4 +1,4 @@
-"""Where NVIDIA's headers, libraries and tools are, and whether TVM is the release that works."""
+"""Where NVIDIA's headers, libraries and tools are, and whether the installation is sound."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ import shutil
 import sys
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 
 PINS = {"apache-tvm": "0.27.0.post1", "apache-tvm-ffi": "0.1.14.post0"}
+# The folder that holds the three packages.
+HOME = Path(__file__).resolve().parents[2]
+# Two of them have names that a user's own file may well have.
+SIBLINGS = ("intrinsics", "schedules")
 
 
 def version(distribution: str) -> str | None:
@@ -38,9 +42,22 @@ def unpinned_tvm() -> str | None:
     )
 
 
-def require_pinned_tvm() -> None:
-    if complaint := unpinned_tvm():
+def hidden_package() -> str | None:
+    """What to do about a module of someone else's that is imported in place of ours, if any."""
+    for name in SIBLINGS:
+        if spec := util.find_spec(name):
+            found = Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
+            if (found / "__init__.py").resolve() != (HOME / name / "__init__.py").resolve():
+                return f"{found} hides tir-kernels' own package {name!r}; give it another name"
+    return None
+
+
+def require_sound_install() -> None:
+    if complaint := unpinned_tvm() or hidden_package():
         raise ImportError(complaint)
+
+
+require_pinned_tvm = require_sound_install
 
 
 def _roots() -> list[Path]:
