@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import inspect
+import io
 import linecache
 import os
 import re
@@ -21,11 +22,21 @@ import tvm
 
 from schedules.errors import ScheduleError
 from schedules.lowering.handwritten import respelling
+from schedules.recipes import RECIPES
+
+from ..runtime.toolchain import SIBLINGS
 
 
 def load_schedule(spelling: str | None) -> str | Callable[[Any], Any] | None:
     """A recipe's name stays as it is; FILE.py:function becomes the function."""
-    if spelling is None or not re.search(r"\.py(:|$)", spelling.strip(), re.IGNORECASE):
+    if spelling is None:
+        return None
+    if not re.search(r"\.py\s*(:|$)", spelling.strip(), re.IGNORECASE):
+        name = spelling.partition(":")[0].strip()
+        if name.lower() not in RECIPES and os.path.isfile(f"{name}.py"):
+            raise ValueError(
+                f"--schedule: {name!r} is no recipe; for the file, write {name}.py:NAME"
+            )
         return spelling
     path, function = _named("--schedule", spelling)
     if not callable(function) or isinstance(function, tvm.tirx.PrimFunc):
@@ -55,7 +66,8 @@ def load_program(flag: str, spelling: str) -> Any:
 
 def _named(flag: str, spelling: str) -> tuple[Path, Any]:
     file, colon, name = (part.strip() for part in spelling.rpartition(":"))
-    path = Path(file if colon else name).expanduser().resolve()
+    # pytest writes FILE.py::name.
+    path = Path(os.path.expanduser(file.removesuffix(":") if colon else name)).resolve()
     if not path.is_file():
         raise FileNotFoundError(f"{flag}: there is no file {path}; write FILE.py:name")
     module = _module(path)
@@ -79,13 +91,20 @@ def _module(path: Path) -> types.ModuleType:
     sys.modules[module.__name__] = module
     sys.path.append(str(path.parent))
     with _users_code(path):
-        data = path.read_bytes()
-        is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell saves
-        source = importlib.util.decode_source(data.decode("utf-16").encode() if is_utf16 else data)
+        source = _decoded(path.read_bytes())
         # TVMScript reads a function's source again, through this cache.
-        linecache.cache[str(path)] = (len(source), None, f"{source}\n".splitlines(True), str(path))
+        lines = io.StringIO(f"{source}\n").readlines()  # splitlines also splits at a form feed
+        linecache.cache[str(path)] = (len(source), None, lines, str(path))
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _decoded(data: bytes) -> str:
+    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell saves
+    try:
+        return importlib.util.decode_source(data.decode("utf-16").encode() if is_utf16 else data)
+    except (UnicodeDecodeError, SyntaxError) as error:
+        raise ValueError(f"{error}; save the file as UTF-8") from None
 
 
 @contextlib.contextmanager
@@ -96,12 +115,24 @@ def _users_code(path: Path) -> Iterator[None]:
             yield
     except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        where = f"{path}:{frames[-1].lineno}" if frames else str(path)
+        line, text = frames[-1].lineno if frames else None, str(error)
+        if isinstance(error, SyntaxError) and error.filename == str(path):
+            line, text = error.lineno, f"{error.msg}\n    {(error.text or '').strip()}".rstrip()
+        where = f"{path}:{line}" if line else str(path)
         if isinstance(error, ScheduleError):
             raise ScheduleError(f"{where}: {error}") from error
-        advice = respelling(str(error))
-        said = f"{where}: {type(error).__name__}: {error}"
+        advice = _hidden_neighbour(path, error) or respelling(text)
+        said = f"{where}: {type(error).__name__}: {text}"
         raise ValueError(f"{said}\n{advice}" if advice else said) from error
+
+
+def _hidden_neighbour(path: Path, error: BaseException) -> str | None:
+    """A file beside `path` that it may have meant to import, where it got a package of ours."""
+    for name in SIBLINGS if isinstance(error, ImportError | AttributeError) else ():
+        theirs = path.with_name(f"{name}.py")
+        if theirs != path and theirs.exists() and f"'{name}'" in str(error):
+            return f"{name!r} is tir-kernels' own package; to import {theirs}, give it another name"
+    return None
 
 
 def require_writable(flag: str, path: Path) -> None:

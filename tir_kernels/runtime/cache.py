@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import uuid
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,12 +13,14 @@ from typing import Any
 
 import platformdirs
 
+from .saving import replacing
+
 FORMAT = 1
 
 
 def directory() -> Path:
     moved = os.environ.get("TIRK_CACHE")
-    return Path(moved).expanduser() if moved else platformdirs.user_cache_path("tir-kernels")
+    return Path(os.path.expanduser(moved)) if moved else platformdirs.user_cache_path("tir-kernels")
 
 
 def fetch(kind: str, key: list[Any], make: Callable[[], Any]) -> Any:
@@ -33,20 +34,11 @@ def fetch(kind: str, key: list[Any], make: Callable[[], Any]) -> Any:
             return json.loads(zlib.decompress(contents))
     value = make()
     with suppress(OSError):  # a full or read-only disk costs only time
-        _replace(path, _sealed(name, zlib.compress(json.dumps(value).encode(), 1)))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:  # atomic, so processes need no lock
+            file.write(_sealed(name, zlib.compress(json.dumps(value).encode(), 1)))
     return value
 
 
 def _sealed(name: str, contents: bytes) -> bytes:
     return hashlib.sha256(name.encode() + contents).digest() + contents
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """A rename is atomic, so processes need no lock: a reader sees a whole entry or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
