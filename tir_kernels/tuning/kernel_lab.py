@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,28 +26,37 @@ from ..runtime.arrays import Array
 from ..runtime.binary import Binary
 from ..runtime.executable import Executable
 from ..shapes import ShapeLike
-from .lab import Lab
-from .records import REFUSED, UNCHECKED, Built, Candidate, Outcome
+from . import winners
+from .lab import Lab, Timer
+from .records import CRASHED, REFUSED, UNCHECKED, Built, Candidate, Outcome
 
 # About the most that is simulated: several tiles with ragged edges, and a ring that wraps round.
-_SIMULATED = {"M": 136, "N": 264, "K": 328}
-_SIMULATED_OTHERWISE = 200
+_SIMULATED = (136, 264, 328)
+_SIMULATED_BATCH, _SIMULATED_OTHERWISE = 3, 200
 
 
 @dataclass(frozen=True)
 class _Code:
     binary: Binary
     sizes: dict[str, int]
-    flops: int | None
 
 
 class KernelLab(Lab):
     def __init__(self, program: Any, shape: ShapeLike | None, arch: Arch, backend: str) -> None:
         self.program, self.shape, self.arch, self.backend = program, shape, arch, backend
         self.timed = backend == "gpu"
+        self._software = winners.software()
         self._latest: tuple[Candidate, Executable] | None = None
-        self._golden: tuple[int, Sequence[Case]] | None = None
-        self._accepted: dict[tuple[str, int], Array] = {}
+        self._cases: Sequence[Case] = ()
+        self._accepted: dict[tuple[int, int], Array] = {}
+
+    def start(self) -> None:
+        ours, theirs = self._software, winners.software()
+        if differing := [name for name in ours if ours[name] != theirs[name]]:
+            raise ValueError(
+                f"its {' and '.join(differing)} is not the run's; every host needs the same"
+                " tir-kernels, and it must not change during a run"
+            )
 
     def build(self, candidate: Candidate) -> Built | Outcome:
         try:
@@ -54,8 +64,9 @@ class KernelLab(Lab):
             executable, sizes = kernel._at(self.shape, race.DEFAULT_SHAPE)
         except (ScheduleError, CompileError) as error:
             return Outcome(status=REFUSED, reason=str(error))
-        except Exception as error:  # a user's function may raise anything
-            return Outcome(status=REFUSED, reason=f"{type(error).__name__}: {error}")
+        except (Exception, SystemExit) as error:  # a user's function may raise anything
+            status = CRASHED if isinstance(error, MemoryError | OSError) else REFUSED
+            return Outcome(status=status, reason=f"{type(error).__name__}: {error}")
         self._latest = candidate, executable
         binary, used = executable.binary, executable.binary.resources
         outcome = Outcome(
@@ -68,45 +79,44 @@ class KernelLab(Lab):
         )
         flops = kernel.problem.flops if kernel.problem else race._flops(kernel, sizes)
         if self.backend == "sim":
-            sizes = {name: _shrunk(name, size) for name, size in sizes.items()}
+            sizes = _shrunk(kernel, sizes)
             try:
                 executable.require_simulable(sizes)
             except ValueError as error:
                 return replace(outcome, reason=str(error), kernel="")
-        return Built(candidate, outcome, _Code(binary, sizes, flops))
+        return Built(candidate, outcome, _Code(binary, sizes), flops)
 
-    def work_out_golden(self, built: Built, seed: int) -> None:
-        if self._golden is None or self._golden[0] != seed:
-            self._golden, self._accepted = None, {}  # two may not fit in memory
-            cases = check._cases(self.program, self._runnable(built), built.code.sizes, None, seed)
-            self._golden = seed, cases
+    def work_out_the_golden(self, built: Built) -> None:
+        if not self._cases:
+            executable = self._runnable(built)
+            self._cases = check._cases(self.program, executable, built.code.sizes, None, 0)
 
-    def check(self, built: Built, seed: int) -> None:
-        assert self._golden and self._golden[0] == seed
+    def check(self, built: Built, runs: int) -> None:
+        assert self._cases
         executable = self._runnable(built)
-        for case in self._golden[1]:
-            outputs = run_guarded(executable, built.code.sizes, case, self.backend, runs=1)
+        for number, case in enumerate(self._cases):
+            outputs = run_guarded(executable, built.code.sizes, case, self.backend, runs)
             # Most schedules give the very same bits, and bits are much quicker to compare.
-            if not all(self._was_accepted(case, i, got) for i, got in outputs.items()):
+            if not all(_same(self._accepted.get((number, i)), x) for i, x in outputs.items()):
                 check.require_right(executable, case, outputs)
-                self._accepted |= {(case.data, i): got for i, got in outputs.items()}
+                self._accepted |= {(number, i): x for i, x in outputs.items()}
 
-    def time(self, kernels: list[Built], rounds: int) -> list[float]:
+    @contextmanager
+    def timer(self, kernels: list[Built]) -> Iterator[Timer]:
         contenders = [method.Contender(built.code.binary, built.code.sizes) for built in kernels]
-        return method.measure(contenders, rounds)
-
-    def flops(self, built: Built) -> int | None:
-        return built.code.flops  # type: ignore[no-any-return]
-
-    def _was_accepted(self, case: Case, place: int, got: Array) -> bool:
-        known = self._accepted.get((case.data, place))
-        return known is not None and np.array_equal(_bytes(known), _bytes(got))
+        with method.prepared(contenders) as calls:
+            yield partial(method.alternate, calls)
 
     def _kernel(self, candidate: Candidate) -> Kernel:
         if candidate.function is None:
             return build(self.program, candidate.schedule, arch=self.arch)
-        pickled, knobs = candidate.function
-        return build(self.program, partial(pickle.loads(pickled), **knobs), arch=self.arch)
+        function, knobs = map(pickle.loads, candidate.function)
+
+        def schedule(sch: Any) -> None:
+            function(sch, **knobs)
+
+        schedule.__name__ = candidate.schedule
+        return build(self.program, schedule, arch=self.arch)
 
     def _runnable(self, built: Built) -> Executable:
         """Only the simulator, and a fault's message, need more than the binary."""
@@ -119,11 +129,20 @@ class KernelLab(Lab):
         return Executable(built.code.binary, lower)
 
 
-def _shrunk(name: str, size: int) -> int:
+def _shrunk(kernel: Kernel, sizes: dict[str, int]) -> dict[str, int]:
     """Rows stay as aligned as they were, so that the same kernel runs."""
-    most = _SIMULATED.get(name, _SIMULATED_OTHERWISE)
-    return min(size, most + (size - most) % ALIGNMENT)
+    axes = zip(kernel._extents or (), _SIMULATED, strict=False)
+    limits = {name: most for name, most in axes if isinstance(name, str)}
+
+    def cut(name: str, size: int) -> int:
+        if kernel.problem and name not in limits:
+            return min(size, _SIMULATED_BATCH)
+        most = limits.get(name, _SIMULATED_OTHERWISE)
+        return min(size, most + (size - most) % ALIGNMENT)
+
+    return {name: cut(name, size) for name, size in sizes.items()}
 
 
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+def _same(known: Array | None, got: Array) -> bool:
+    bits = f"u{got.itemsize}"
+    return known is not None and np.array_equal(known.view(bits), got.view(bits))

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from ..errors import KernelFault, WrongResult
 from .records import FAULT, OK, SLOW, WRONG, Built, Candidate, Outcome, Trial
 
-SCREENING_ROUNDS, CONTENDING_ROUNDS, FINAL_ROUNDS = 1, 2, 5
-SEARCH_SEED, FINAL_SEED = 0, 1
+# How many bursts, and how long each is beside the benchmark's.
+SCREENING, CONTENDING, FINAL = (1, 0.25), (3, 0.25), (5, 1.0)
+FINAL_RUNS = 3
+
+# From one of those pairs to each kernel's seconds a call.
+Timer = Callable[[int, float], list[float]]
 
 
 class Lab(ABC):
-    """Each worker has a copy, and may keep things in it. The rest of the tuner knows no TVM.
+    """Each worker has a copy, and may keep things in it. What drives a lab needs no TVM.
 
     A lab that is `timed` gets the GPU lock, and one candidate at a time.
     """
@@ -21,50 +27,45 @@ class Lab(ABC):
     timed = True
 
     @abstractmethod
+    def start(self) -> None:
+        """Raises if this worker can't stand for the run's machine, which ends the run."""
+
+    @abstractmethod
     def build(self, candidate: Candidate) -> Built | Outcome:
         """An Outcome says why there is no kernel."""
 
     @abstractmethod
-    def work_out_golden(self, built: Built, seed: int) -> None:
+    def work_out_the_golden(self, built: Built) -> None:
         """Called before `check`, with no lock held. An error ends the run."""
 
     @abstractmethod
-    def check(self, built: Built, seed: int) -> None:
+    def check(self, built: Built, runs: int) -> None:
         """Raises WrongResult or KernelFault."""
 
     @abstractmethod
-    def time(self, kernels: list[Built], rounds: int) -> list[float]:
-        """Seconds a call, with the kernels taking turns."""
-
-    def flops(self, built: Built) -> int | None:
-        return None
-
-    def prepare(self, trial: Trial) -> None:
-        self.work_out_golden(trial.built, _seed(trial))
+    def timer(self, kernels: list[Built]) -> AbstractContextManager[Timer]:
+        """The kernels take turns."""
 
     def measure(self, trial: Trial) -> Outcome:
         built = trial.built
         try:
-            self.check(built, _seed(trial))
+            self.check(built, FINAL_RUNS if trial.final else 1)
             outcome = self._timed(trial) if self.timed else replace(built.outcome, status=OK)
         except KernelFault as fault:
             status = WRONG if isinstance(fault, WrongResult) else FAULT
             return replace(built.outcome, status=status, reason=str(fault))
-        if outcome.seconds and (flops := self.flops(built)):
-            return replace(outcome, tflops=flops / outcome.seconds / 1e12)
+        if outcome.seconds and built.flops:
+            return replace(outcome, tflops=built.flops / outcome.seconds / 1e12)
         return outcome
 
     def _timed(self, trial: Trial) -> Outcome:
-        built, passed = trial.built, replace(trial.built.outcome, status=OK)
-        if trial.final:
-            own, *rival = self.time([built, *filter(None, [trial.default])], FINAL_ROUNDS)
-            gain = rival[0] / own if rival else None
-            return replace(passed, seconds=own, vs_default=gain, confirmed=True)
-        (first,) = self.time([built], SCREENING_ROUNDS)
-        if trial.cutoff is not None and first > trial.cutoff:
-            return replace(passed, status=SLOW, seconds=first)
-        return replace(passed, seconds=self.time([built], CONTENDING_ROUNDS)[0])
-
-
-def _seed(trial: Trial) -> int:
-    return FINAL_SEED if trial.final else SEARCH_SEED
+        passed = replace(trial.built.outcome, status=OK)
+        with self.timer([trial.built, *filter(None, [trial.default])]) as time:
+            if trial.final:
+                own, *rival = time(*FINAL)
+                gain = rival[0] / own if rival else None
+                return replace(passed, seconds=own, vs_default=gain, confirmed=True)
+            (first,) = time(*SCREENING)
+            if trial.cutoff is not None and first > trial.cutoff:
+                return replace(passed, status=SLOW, seconds=first)
+            return replace(passed, seconds=time(*CONTENDING)[0])

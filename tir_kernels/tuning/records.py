@@ -7,19 +7,21 @@ from typing import Any
 
 OK, SLOW, UNCHECKED = "ok", "slow", "unchecked"
 REFUSED, WRONG, FAULT, HUNG, CRASHED = "refused", "wrong", "fault", "hung", "crashed"
+# A smaller gain over the default is within the timing's noise.
+LEAST_GAIN = 1.01
 
 
 @dataclass(frozen=True)
 class Candidate:
     """`knobs` are those that were set for it, and `point` all that the search knows; as text.
 
-    A recipe is built from `schedule`. A user's `function` is pickled, with its knobs bound.
+    A recipe is built from `schedule`. `function` is a user's and its keywords, both pickled.
     """
 
     schedule: str
     knobs: dict[str, str] = field(default_factory=dict)
     point: dict[str, str] = field(default_factory=dict)
-    function: tuple[bytes, dict[str, Any]] | None = None
+    function: tuple[bytes, bytes] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +64,14 @@ class Built:
     candidate: Candidate
     outcome: Outcome
     code: Any
+    flops: int | None = None
 
 
 @dataclass(frozen=True)
 class Trial:
     """A kernel to check and time. Past `cutoff` seconds a call, one burst is enough.
 
-    A `final` one is checked on other data and timed for longer, in turns with the `default`.
+    A `final` one is checked several times and timed for longer, in turns with the `default`.
     """
 
     built: Built

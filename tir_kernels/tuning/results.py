@@ -5,13 +5,14 @@ from __future__ import annotations
 import csv
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from .records import Outcome, Row
+from .records import LEAST_GAIN, Outcome, Row
 
 FORMAT = 1
 
@@ -65,7 +66,7 @@ class Results(list[Row]):
             writer = csv.writer(file)
             writer.writerow(["schedule", *(f"knob_{name}" for name in knobs), *facts, *about])
             for row in self:
-                cells = [row.schedule, *map(row.knobs.get, knobs)]
+                cells: list[Any] = [row.schedule, *map(row.knobs.get, knobs)]
                 cells += [*(getattr(row, fact) for fact in facts), *about.values()]
                 writer.writerow(map(_as_text, cells))
 
@@ -105,8 +106,8 @@ class Results(list[Row]):
         if self.best is None:
             is_untimed = any(row.passed and row.seconds is None for row in self)
             return summary + " Nothing was timed, so there is no winner." * is_untimed
-        if self.best is self.default:
-            return f"{summary} None beat the default."
+        if (self.best.vs_default or LEAST_GAIN) < LEAST_GAIN:
+            return f"{summary} None beat the default by {LEAST_GAIN - 1:.0%} or more."
         gain = f", {self.best.vs_default:.3f}x the default" if self.best.vs_default else ""
         return f"{summary} The best is {self.best.schedule}{gain}."
 
@@ -119,7 +120,9 @@ def _rank(row: Row, is_default: bool) -> tuple[Any, ...]:
 
 
 def _brief(row: Row) -> str:
-    line = row.reason.strip().partition("\n")[0]
+    """The first line that says something; TVM puts the whole program before its message."""
+    reason = re.sub(r"(?s)\s*The IR with diagnostic is:.*Error message:", "", row.reason)
+    line = re.sub(r":\n\s*", ": ", reason.strip(), count=1).partition("\n")[0]
     return line[:_LONGEST_REASON] + "..." * (len(line) > _LONGEST_REASON)
 
 

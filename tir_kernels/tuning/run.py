@@ -30,7 +30,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Limits:
-    """`trials` counts candidates that weren't in the database. `fresh` ignores those that are."""
+    """`trials` counts the kernels that are checked. `fresh` ignores what is in the database."""
 
     seconds: float = math.inf
     trials: float = math.inf
@@ -143,6 +143,7 @@ class Run:
             self._has_news = True
             self._measured.add(result.kernel)
             candidate = task.built.candidate if isinstance(task, Trial) else task
+            self._started -= not isinstance(task, Trial)
             self._settle(candidate, result, overwrite=self._limits.fresh)
 
     def _recall(self, candidate: Candidate) -> bool:
@@ -164,7 +165,7 @@ class Run:
             self._progress(_row(candidate, outcome))
 
     def _hold_finals(self) -> None:
-        """The fastest are checked on other data, and timed again in turns with the default."""
+        """The fastest are checked again, and timed in turns with the default."""
         standing = {o.kernel: (c, o) for c, o in reversed(self._settled.values()) if o.seconds}
         default = self._settled.get(self._space.default.schedule) if self._space.default else None
         ranked = sorted(standing.values(), key=lambda pair: pair[1].seconds or 0)
@@ -199,7 +200,7 @@ class Run:
 
     def _revise(self, candidate: Candidate, outcome: Outcome) -> None:
         """For every schedule that gives this kernel."""
-        self._store.put(candidate, outcome, overwrite=True)
+        self._store.put(candidate, outcome, overwrite=False)
         for name, (other, earlier) in self._settled.items():
             if earlier.kernel == outcome.kernel or other is candidate:
                 self._settled[name] = other, outcome

@@ -13,16 +13,16 @@ from .records import Candidate
 
 # All are differences of log time, so 0.05 is about 5%.
 _COST_OF_A_CHANGE = 0.05
-_SPREAD_OF_AN_EFFECT, _NOISE = 0.15, 0.03
+_SPREAD_OF_AN_EFFECT, _NOISE = 0.3, 0.03
 _PULL_OF_THE_BEST = 0.03
-_OPTIMISM = 0.7
+# So large that each value gets one turn before any gets a second.
+_HOPE_IN_A_NEW_VALUE = 1.5
 
 
 def expected_cost(point: dict[str, str], leads: Sequence[tuple[dict[str, str], float]]) -> float:
     """The first ranking: a guess at the log of a point's time, from the nearest of the `leads`.
 
-    Those are the points that `choose` has costed, or else the start alone. A model that could cost
-    any point would replace this function, and nothing else.
+    Those are the points that `choose` has costed, or else the start alone.
     """
     return min(
         cost + _COST_OF_A_CHANGE * sum(_apart(point.get(n), lead.get(n)) for n in point | lead)
@@ -66,48 +66,47 @@ class Search:
             int,
         ).reshape(len(candidates), len(names))
         self._effects = len(effects)
-        self._scores: np.ndarray | None = None
+        self._estimates: np.ndarray | None = None
 
     def take(self) -> Candidate | None:
+        """The next to build."""
         if self._is_taken.all():
             return None
-        place = int(np.argmin(np.where(self._is_taken, np.inf, self._scored())))
-        self.skip(self._candidates[place])
+        # A value that is being built, or was refused, has had its turn.
+        scores = self._scores(self._is_taken)
+        place = int(np.argmin(np.where(self._is_taken, np.inf, scores)))
+        self._is_taken[place] = True
         return self._candidates[place]
 
     def skip(self, candidate: Candidate) -> None:
         self._is_taken[self._places[candidate.schedule]] = True
-        self._scores = None
 
     def tell(self, candidate: Candidate, seconds: float) -> None:
         self._logs[self._places[candidate.schedule]] = math.log(seconds)
-        self._scores = None
+        self._estimates = None
 
-    def most_promising(self, candidates: Iterable[Candidate]) -> Candidate:
-        scores = self._scored()
-        return min(candidates, key=lambda candidate: scores[self._places[candidate.schedule]])
+    def most_promising(self, built: Iterable[Candidate]) -> Candidate:
+        """The next to time."""
+        scores = self._scores(list(self._logs))
+        return min(built, key=lambda candidate: scores[self._places[candidate.schedule]])
 
-    def _scored(self) -> np.ndarray:
-        if self._scores is None:
-            self._scores = self._costs + self._corrections() if self._logs else self._costs
-        return self._scores
+    def _scores(self, tried: np.ndarray | list[int]) -> np.ndarray:
+        if not self._logs:
+            return self._costs
+        if self._estimates is None:
+            self._estimates = self._costs + self._corrections()
+        turns = np.bincount(self._values[tried].ravel(), minlength=self._effects)
+        hopes = _HOPE_IN_A_NEW_VALUE / (1 + turns) ** 2
+        return np.asarray(self._estimates - hopes[self._values].sum(1))
 
     def _corrections(self) -> np.ndarray:
         timed = np.array(list(self._logs))
         logs = np.array(list(self._logs.values()))
         residuals = logs - self._costs[timed]
-        rows = self._one_hot(timed)
+        rows = np.zeros((len(timed), self._effects))
+        np.put_along_axis(rows, self._values[timed], 1, axis=1)
         rows -= rows.mean(0)
         ridge = np.eye(self._effects) * (_NOISE / _SPREAD_OF_AN_EFFECT) ** 2
         effects = np.linalg.solve(rows.T @ rows + ridge, rows.T @ (residuals - residuals.mean()))
-        # A value that is being built, or was refused, has had a turn too.
-        turns = np.bincount(self._values[self._is_taken].ravel(), minlength=self._effects)
-        hopes = _OPTIMISM * _SPREAD_OF_AN_EFFECT / (1 + turns) ** 2
         changes = (self._values != self._values[timed[logs.argmin()]]).sum(1)
-        corrections: np.ndarray = (effects - hopes)[self._values].sum(1)
-        return corrections + _PULL_OF_THE_BEST * changes  # type: ignore[no-any-return]
-
-    def _one_hot(self, places: np.ndarray) -> np.ndarray:
-        rows = np.zeros((len(places), self._effects))
-        np.put_along_axis(rows, self._values[places], 1, axis=1)
-        return rows
+        return np.asarray(effects[self._values].sum(1) + _PULL_OF_THE_BEST * changes)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-import pickle
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +25,7 @@ from schedules.transforms.versions import single_assignment
 from ..problem import Problem
 from .records import Candidate
 from .run import Space
+from .shipping import pickled
 
 MAX_CANDIDATES = 20_000
 MAX_VALUES = 500
@@ -34,7 +33,6 @@ MAX_VALUES = 500
 LEADS = 8
 
 Function = Callable[..., Any]
-_OWN_PACKAGES = ("tir_kernels", "schedules", "intrinsics")
 _NAME = "schedule"
 _SHAPES = "a dict of knobs and their values, a function, or a list of schedules"
 
@@ -107,7 +105,7 @@ def _values(name: str, given: Any) -> list[Any]:
 def _spelled(value: Any) -> str:
     if isinstance(value, list | np.ndarray):
         value = tuple(value)
-    return knob_text.spell(getattr(value, "opcode", value))
+    return knob_text.spell(getattr(value, "opcode", getattr(value, "__name__", value)))
 
 
 class _Reader:
@@ -197,41 +195,20 @@ class _Reader:
     def _of_function(
         self, function: Function, settings: Iterable[dict[str, Any]]
     ) -> Iterator[Candidate]:
-        name, pickled = self._named(function), _pickled(function)
+        name, code = self._named(function), pickled(function, function)
         for setting in settings:
             try:
                 inspect.signature(function).bind("sch", **setting)
-                pickle.dumps(setting)
-            except (TypeError, AttributeError, pickle.PicklingError) as error:
+            except TypeError as error:
                 arguments = ", ".join(["sch", *(f"{knob}=..." for knob in setting)])
-                raise TypeError(f"can't call {name}({arguments}) in a worker: {error}") from None
+                raise TypeError(f"can't call {name}({arguments}): {error}") from None
             knobs = {knob: _spelled(value) for knob, value in setting.items()}
             text = ", ".join(f"{knob}={value}" for knob, value in knobs.items())
-            yield Candidate(f"{name}({text})", knobs, {_NAME: name} | knobs, (pickled, setting))
+            shipped = code, pickled(setting, function)
+            yield Candidate(f"{name}({text})", knobs, {_NAME: name} | knobs, shipped)
 
     def _named(self, function: Function) -> str:
         """Two functions of one name are told apart by a number."""
         stem = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         names = itertools.chain([stem], (f"{stem}#{n}" for n in itertools.count(2)))
         return next(n for n in names if self._functions.setdefault(n, function) is function)
-
-
-def _pickled(function: Function) -> bytes:
-    """By value, since a worker may not be able to import the user's module."""
-    import cloudpickle
-
-    home = getattr(getattr(function, "func", function), "__module__", None) or ""
-    module = None if home.split(".")[0] in _OWN_PACKAGES else sys.modules.get(home)
-    is_ours_to_undo = module and home not in cloudpickle.list_registry_pickle_by_value()
-    if is_ours_to_undo:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(function))
-    except (TypeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"a schedule function is sent to other processes, and this one can't be: {error};"
-            " make that object inside the function"
-        ) from None
-    finally:
-        if is_ours_to_undo:
-            cloudpickle.unregister_pickle_by_value(module)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -19,6 +21,10 @@ from .records import CRASHED, FAULT, HUNG, Built, Candidate, Outcome, Trial
 # For importing and for goldens, which are no candidate's doing.
 SET_UP_SECONDS = 1800
 BUILD_SECONDS, GPU_SECONDS, SIMULATOR_SECONDS = 120, 20, 300
+# Checking a large problem takes longer, but never so many times what its golden took.
+GOLDENS = 3
+# Has glibc keep the large arrays of one check for the next; fresh pages would cost more than it.
+_REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 class Post(Protocol):
@@ -47,19 +53,21 @@ class Station:
         self, lab: Lab, timeout: float | None, is_meter: bool = False, locks: bool = False
     ) -> None:
         self._lab, self._timeout, self._locks = pickle.dumps(lab), timeout, locks
-        self._is_meter = is_meter
+        self._is_meter, self._golden_seconds = is_meter, 0.0
         self._folder = tempfile.TemporaryDirectory(prefix="tirk-tune-") if is_meter else None
-        # The worker would wait for ever for its keeper's lock, so it gets one of its own.
-        own = {"TVM_TEST_LOCK_DIR": self._folder.name} if self._folder else ONE_THREAD
-        self._worker = Worker(own)
+        environment = ONE_THREAD
+        if self._folder:
+            # The worker would wait for ever for its keeper's lock, so it gets one of its own.
+            environment = {"TVM_TEST_LOCK_DIR": self._folder.name} | _REUSE_MEMORY
+        self._worker = Worker(environment)
 
     def start(self) -> None:
-        self._set_up(None, None)
+        self._set_up("start")
 
     def build(self, candidate: Candidate) -> Built | Outcome:
         for _ in range(2):  # a crash may have been the machine's doing
-            self._set_up(None, None)
-            result = self._call("build", candidate, self._timeout or BUILD_SECONDS)
+            self.start()
+            result = self._call(self._timeout or BUILD_SECONDS, "build", candidate)
             if not _crashed(result):
                 break
         if isinstance(result, Lost):
@@ -67,11 +75,14 @@ class Station:
         return result  # type: ignore[no-any-return]
 
     def measure(self, trial: Trial) -> Outcome:
-        seconds = self._timeout or (GPU_SECONDS if self._is_meter else SIMULATOR_SECONDS)
+        usual = GPU_SECONDS if self._is_meter else SIMULATOR_SECONDS
         for _ in range(2):
-            self._set_up("prepare", trial)
+            self.start()
+            took = self._set_up("work_out_the_golden", trial.built)
+            self._golden_seconds = max(self._golden_seconds, took)
+            seconds = self._timeout or round(usual + GOLDENS * self._golden_seconds)
             with lock.gpu_lock() if self._locks else nullcontext():
-                result = self._call("measure", trial, seconds)
+                result = self._call(seconds, "measure", trial)
                 if self._is_meter and isinstance(result, Outcome) and result.status == FAULT:
                     self._worker.stop()  # its CUDA context is beyond repair
             if not _crashed(result):
@@ -85,16 +96,18 @@ class Station:
         if self._folder:
             self._folder.cleanup()
 
-    def _set_up(self, step: str | None, argument: Any) -> None:
-        result = self._call(step, argument, SET_UP_SECONDS)
+    def _set_up(self, step: str, *arguments: Any) -> float:
+        """The seconds that it took."""
+        began = time.monotonic()
+        result = self._call(SET_UP_SECONDS, step, *arguments)
         if _crashed(result):
-            result = self._call(step, argument, SET_UP_SECONDS)
+            result = self._call(SET_UP_SECONDS, step, *arguments)
         if isinstance(result, Lost):
-            what = "work out the golden" if step else "start"
-            raise ValueError(f"a tuning worker can't {what}: {result.reason}")
+            raise ValueError(f"a tuning worker can't {step.replace('_', ' ')}: {result.reason}")
+        return time.monotonic() - began
 
-    def _call(self, step: str | None, argument: Any, seconds: float) -> Any:
-        return self._worker.call(_take_step, (self._lab, step, argument), seconds)
+    def _call(self, seconds: float, step: str, *arguments: Any) -> Any:
+        return self._worker.call(_take_step, (self._lab, step, arguments), seconds)
 
 
 @contextmanager
@@ -123,11 +136,19 @@ def _status(lost: Lost) -> str:
     return HUNG if lost.how == "hung" else CRASHED
 
 
-_unpickled = lru_cache(maxsize=1)(pickle.loads)
+@lru_cache(maxsize=1)
+def _unpickled(lab: bytes) -> Any:
+    """This imports TVM, which would import torch if it could, and so take twice as long."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torch", None)
+    try:
+        return pickle.loads(lab)
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]
 
 
-def _take_step(task: tuple[bytes, str | None, Any]) -> Any:
-    """In the worker. With no step, it only imports what the lab needs."""
-    pickled, step, argument = task
-    lab = _unpickled(pickled)
-    return getattr(lab, step)(argument) if step else None
+def _take_step(task: tuple[bytes, str, tuple[Any, ...]]) -> Any:
+    """In the worker."""
+    lab, step, arguments = task
+    return getattr(_unpickled(lab), step)(*arguments)

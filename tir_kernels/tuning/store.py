@@ -13,12 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import cache
-from .records import OK, Candidate, Outcome
+from .records import CRASHED, LEAST_GAIN, OK, Candidate, Outcome
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"tirk")
-# Less than this is within the timing's noise.
-LEAST_GAIN = 1.01
 
 _WAIT_SECONDS = 60
 _COLUMNS = [field.name for field in fields(Outcome)]
@@ -41,6 +39,13 @@ _UNBUILT = "unbuilt "
 def default_path() -> Path:
     moved = os.environ.get("TIRK_TUNING_DB")
     return Path(moved).expanduser() if moved else cache.directory() / "tuning.sqlite"
+
+
+def _supersedes(new: Outcome, old: Outcome) -> bool:
+    """A kernel that failed once, in any run, must not win."""
+    if not new.kernel:
+        return True  # no kernel: it is filed under a name, which may mean another function now
+    return old.passed and (new.confirmed or not new.passed)
 
 
 class Store:
@@ -83,18 +88,18 @@ class Store:
         return self._outcome("kernels WHERE context = ? AND kernel = ?", kernel)
 
     def put(self, candidate: Candidate, outcome: Outcome, overwrite: bool) -> None:
-        """A failure always overwrites: a kernel that was wrong once, in any run, must not win."""
         kernel = outcome.kernel or _UNBUILT + candidate.schedule
         values = asdict(outcome) | {"kernel": kernel, "context": self._context}
-        clash = "REPLACE" if overwrite or not outcome.passed else "IGNORE"
         with self._transaction("IMMEDIATE"):
+            known = None if overwrite else self.of_kernel(kernel)
+            if known is None or _supersedes(outcome, known):
+                self._db.execute(
+                    f"REPLACE INTO kernels ({', '.join(values)})"
+                    f" VALUES ({', '.join('?' * len(values))})",
+                    list(values.values()),
+                )
             self._db.execute(
-                f"INSERT OR {clash} INTO kernels ({', '.join(values)})"
-                f" VALUES ({', '.join('?' * len(values))})",
-                list(values.values()),
-            )
-            self._db.execute(
-                "INSERT OR REPLACE INTO schedules VALUES (?, ?, ?, ?)",
+                "REPLACE INTO schedules VALUES (?, ?, ?, ?)",
                 (self._context, candidate.schedule, candidate.function is None, kernel),
             )
 
@@ -109,12 +114,16 @@ class Store:
         return found[0] if found else None
 
     def _outcome(self, source: str, key: str) -> Outcome | None:
-        found = self._first(f"SELECT {', '.join(_COLUMNS)} FROM {source}", key)
+        """A crash may have been the machine's doing, so it settles nothing."""
+        query = f"SELECT {', '.join(_COLUMNS)} FROM {source} AND status != ?"
+        found = self._first(query, key, CRASHED)
         if found is None:
             return None
         values = dict(zip(_COLUMNS, found, strict=True))
-        kernel = "" if values["kernel"].startswith(_UNBUILT) else values["kernel"]
-        return Outcome(**values | {"kernel": kernel, "confirmed": bool(values["confirmed"])})
+        values["confirmed"] = bool(values["confirmed"])
+        if values["kernel"].startswith(_UNBUILT):
+            values["kernel"] = ""
+        return Outcome(**values)
 
     def _first(self, query: str, *keys: Any) -> Any:
         if not self._has_tables:

@@ -16,6 +16,7 @@ from schedules.problem import parse_shape
 
 from ..golden import loops
 from ..kernel import _prim_func
+from ..ops import dispatch
 from ..problem import Problem
 from ..runtime import backends
 from ..shapes import ShapeLike
@@ -80,6 +81,7 @@ def tune(
         store = Store(path, winners.context(program, shape, target, machine))
         stack.enter_context(closing(store))
         stack.callback(winners.stored_winner.cache_clear)
+        stack.callback(dispatch.forget_routes)
         lab = KernelLab(program, shape, target, "gpu" if card else "sim")
         if cluster:
             pool = cluster.pool(lab, jobs, patience)
@@ -118,11 +120,12 @@ def _here(asked: Arch | None, backend: str) -> tuple[Arch, winners.Card | None]:
 def _on_cluster(
     cluster: Cluster, asked: Arch | None, backend: str
 ) -> tuple[Arch, winners.Card | None]:
-    if cluster.card is None:
+    if cluster.gpu is None:
         if backends.requested(backend) == "gpu":
             raise ValueError("the gpu backend was asked for, but the Ray cluster has no usable GPU")
         return asked or archs.SM_90A, None
-    arch = archs.parse(cluster.arch)
+    card, name = cluster.gpu
+    arch = archs.parse(name)
     if asked not in (None, arch):
         raise ValueError(f"the Ray cluster's GPUs are {arch}, not {asked}; leave the arch out")
-    return arch, cluster.card
+    return arch, card

@@ -1,0 +1,99 @@
+"""Runs on a real Ray cluster, which the tests start on this machine's loopback address."""
+
+import os
+import signal
+import socket
+import tempfile
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import tir_kernels as tirk
+from tests.tir_kernels.tuning import fakes
+from tir_kernels.tuning.run import Limits, Run
+
+SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use 127.0.0.1 alone
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "CUDA_VISIBLE_DEVICES": "0,1",
+}
+
+
+@pytest.fixture(scope="module")
+def ray():
+    # A socket's path must be short, and pytest's folders aren't.
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        for name, value in (SETTINGS | {"RAY_TMPDIR": folder, "TVM_TEST_LOCK_DIR": folder}).items():
+            patch.setenv(name, value)
+        patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[3]), prepend=os.pathsep)
+        ray = pytest.importorskip("ray")
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        # Even with the dashboard and usage stats off, this server asks which cloud it is in.
+        patch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+        yield ray
+
+
+@pytest.fixture(scope="module")
+def address(ray):
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(enable_token_auth=False)
+    try:
+        quiet = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+        cluster.add_node(num_cpus=1, num_gpus=2, node_ip_address="127.0.0.1", **quiet)
+        yield cluster.address
+    finally:
+        cluster.shutdown()
+
+
+def test_a_worker_killed_midway_loses_nothing(address, ray, tmp_path):
+    killed = tmp_path / "killed"
+
+    def small(sch, columns):
+        if columns == 16 and not killed.exists():
+            killed.touch()
+            os.kill(os.getppid(), signal.SIGKILL)  # the actor
+            threading.Event().wait()
+        tirk.schedules.recipes.resolve(f"simt:tile=8x{columns}x8,threads=4x8")(sch)
+
+    problem, options = tirk.Problem(shape=(8, 16, 24)), {"backend": "sim", "ray": address}
+    rows = tirk.tune(problem, [(small, {"columns": [8, 16, 0]})], None, **options)
+    assert killed.exists() and not ray.is_initialized()
+    assert fakes.statuses(rows) == {
+        "wgmma": "ok",
+        "small(columns=8)": "ok",
+        "small(columns=16)": "ok",
+        "small(columns=0)": "refused",
+    }
+
+
+def test_each_gpu_measures_one_at_a_time_and_the_run_outlives_one(address, tmp_path, monkeypatch):
+    from tir_kernels.tuning import cluster
+
+    monkeypatch.setattr(cluster, "_gpu", fakes.a_card)
+    lab = fakes.ActingLab(tmp_path, needs_lock=False)
+    expected = {f"alone {n}": "ok" for n in range(1000, 1006)}
+    expected |= {"faults 1": "fault", "kills-keeper-once 999": "ok", "alone 998": "ok"}
+    with cluster.connected(address, True) as found, closing(fakes.store_in(tmp_path)) as store:
+        pool = found.pool(lab, None, None)
+        monkeypatch.setattr(cluster._Team, "_recruit", lambda _: None)  # as if a host had gone
+        rows = Run(fakes.space(list(expected)), pool, store, Limits()).explore()
+        assert fakes.statuses(rows) == expected
+
+        monkeypatch.setattr(cluster, "PLACING_SECONDS", 0.5)
+        with pytest.raises(ValueError, match="has had no worker for this run"):
+            Run(fakes.space(["kills-keeper 1"]), pool, store, Limits()).explore()
+
+
+def test_an_address_with_no_cluster_is_named_at_once(ray):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(ValueError, match=r"can't reach a Ray cluster at 127\.0\.0\.1"):
+            tirk.tune(tirk.Problem(), ray=f"127.0.0.1:{unused.getsockname()[1]}")
+    with pytest.raises(ValueError, match="as HOST:PORT or auto"):
+        tirk.tune(tirk.Problem(), ray="local")
