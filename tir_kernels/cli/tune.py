@@ -38,7 +38,7 @@ def tune(
         ),
     ] = None,
     budget: Annotated[str, Option(metavar="TIME", help="As 60s or 5m; none tries all.")] = "60s",
-    trials: Annotated[int | None, Option(min=1, help="Check at most this many new kernels.")] = None,
+    trials: Annotated[int | None, Option(min=1, help="At most this many new kernels.")] = None,
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="When a candidate counts as hung.")
     ] = None,

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from ..runtime.saving import replacing
 from .records import Row
 
 _PANELS_ACROSS, _MOST_TICKS = 3, 24
@@ -44,7 +45,8 @@ def plot_knobs(rows: Sequence[Row], title: str, path: Path) -> None:
             _panel(axes, passed, knob, measures[label], is_timed)
             axes.set(xlabel=knob or "schedule", ylabel=label)
         figure.suptitle(title, fontsize=10)
-        figure.savefig(path, dpi=110)
+        with replacing(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower() or "png", dpi=110)
 
 
 def _value(row: Row, knob: str | None) -> str | None:

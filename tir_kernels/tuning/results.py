@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from ..runtime.saving import replacing
 from .records import LEAST_GAIN, Outcome, Row
 
 FORMAT = 1
@@ -56,25 +58,25 @@ class Results(list[Row]):
         }
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(json.dumps(self.as_dict(), indent=2) + "\n", encoding="utf-8")
+        _save(path, json.dumps(self.as_dict(), indent=2) + "\n")
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         knobs = list(dict.fromkeys(name for row in self for name in row.knobs))
         facts = [field.name for field in fields(Outcome)]
         about = {"problem": self.problem, "machine": self.machine, "format": FORMAT}
-        with open(path, "w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(["schedule", *(f"knob_{name}" for name in knobs), *facts, *about])
-            for row in self:
-                cells: list[Any] = [row.schedule, *map(row.knobs.get, knobs)]
-                cells += [*(getattr(row, fact) for fact in facts), *about.values()]
-                writer.writerow(map(_as_text, cells))
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(["schedule", *(f"knob_{name}" for name in knobs), *facts, *about])
+        for row in self:
+            cells: list[Any] = [row.schedule, *map(row.knobs.get, knobs)]
+            cells += [*(getattr(row, fact) for fact in facts), *about.values()]
+            writer.writerow(map(_as_text, cells))
+        _save(path, text.getvalue())
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Speed against each knob; if nothing was timed, registers and shared memory."""
         from .plot import plot_knobs
 
-        plot_knobs(self, f"{self.problem}\n{self.machine}", Path(path))
+        plot_knobs(self, f"{self.problem}\n{self.machine}", Path(path).expanduser())
 
     def table(self, top: int | None = None) -> str:
         """The first `top` that passed, every rejection with its reason, and a summary."""
@@ -110,6 +112,11 @@ class Results(list[Row]):
             return f"{summary} None beat the default by {LEAST_GAIN - 1:.0%} or more."
         gain = f", {self.best.vs_default:.3f}x the default" if self.best.vs_default else ""
         return f"{summary} The best is {self.best.schedule}{gain}."
+
+
+def _save(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(Path(path).expanduser()) as file:
+        file.write(text.encode())
 
 
 def _rank(row: Row, is_default: bool) -> tuple[Any, ...]:

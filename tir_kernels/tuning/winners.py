@@ -15,7 +15,7 @@ from schedules import recipes
 
 from ..kernel import _own_source
 from ..problem import Problem
-from ..runtime import driver, nvrtc
+from ..runtime import driver, nvrtc, toolchain
 from .store import Store, default_path
 
 SIMULATOR = "the simulator"
@@ -41,7 +41,7 @@ def software() -> dict[str, Any]:
     return {
         "source": _own_source(),
         "tvm": tvm.__version__,
-        "nvrtc": nvrtc.version(),
+        "nvrtc": toolchain.version("nvidia-cuda-nvrtc") or nvrtc.version(),
         "flags": list(nvrtc.FLAGS),
     }
 

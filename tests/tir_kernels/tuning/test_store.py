@@ -7,7 +7,7 @@ import pytest
 import tir_kernels as tirk
 from intrinsics.archs import SM_90A
 from tests.tir_kernels.tuning.fakes import store_in
-from tir_kernels.runtime import nvrtc
+from tir_kernels.runtime import toolchain
 from tir_kernels.tuning import winners
 from tir_kernels.tuning.records import Candidate, Outcome
 from tir_kernels.tuning.store import Store, default_path
@@ -44,7 +44,7 @@ def test_a_winner_is_for_its_problem_and_alignment_alone(stored):
         (winners, "card", lambda device: CARD._replace(driver="13.1")),
         (winners, "card", lambda device: None),
         (winners, "_own_source", lambda: "another release"),
-        (nvrtc, "version", lambda: "NVRTC 14"),
+        (toolchain, "version", lambda wheel: "14.0"),
     ],
 )
 def test_a_winner_from_another_gpu_or_other_software_is_not_used(
