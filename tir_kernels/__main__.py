@@ -1,23 +1,37 @@
 """Where `tirk` starts. `python -m tir_kernels` is the same."""
 
+import os
 import sys
 from pathlib import Path
 
 from .runtime import interrupts, toolchain
 
-INTERRUPTED = 130
+BAD_USAGE, INTERRUPTED = 2, 130
 
 
 def main() -> None:
     try:
         if hidden := toolchain.hidden_package():
             print(f"tirk: {hidden}", file=sys.stderr)
-            sys.exit(2)
+            sys.exit(BAD_USAGE)
         with interrupts.kept():
             from .cli import app
         app(prog_name="tirk")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    """Left to Python's own exit, a full disk or a closed pipe would show as an exception."""
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"tirk: can't write the output: {error.strerror}", file=sys.stderr)
+            sys.exit(BAD_USAGE)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import warnings
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -20,7 +21,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, and 
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2), flush=True)
 
 
 class ReportingGroup(TyperGroup):
@@ -41,12 +42,19 @@ class ReportingGroup(TyperGroup):
                 raise  # Typer ends quietly
             except Exception as error:
                 status = _status(error)
+                if ctx.meta["json"] and hasattr(error, "format_message"):  # Typer says the rest
+                    _print_failure(error.format_message())
                 if status is None or os.environ.get("TIRK_TRACEBACK"):
                     raise
                 if ctx.meta["json"]:
-                    print_json({"ok": False, "error": str(error)})
+                    _print_failure(str(error))
                 _say(str(error) or type(error).__name__)
                 raise typer.Exit(status) from None
+
+
+def _print_failure(message: str) -> None:
+    with suppress(OSError):  # stdout may be what failed
+        print_json({"ok": False, "error": message})
 
 
 def _status(error: Exception) -> int | None:

@@ -1,5 +1,6 @@
 """Files as people give them, disks that fail, and Ctrl-C."""
 
+import json
 import os
 import resource
 import signal
@@ -177,6 +178,23 @@ def test_a_full_disk_leaves_an_earlier_result_whole(folder):
         matrices.save(Path("c.npy"), A)
     np.testing.assert_array_equal(np.load("c.npy"), B)
     assert sorted(os.listdir(folder)) == ["a.npy", "b.npy", "c.npy"]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_to_a_full_disk_gets_a_message(unbuffered):
+    command = [sys.executable, "-m", "tir_kernels", "schedules", "--json"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            command, cwd=toolchain.HOME, env=environment, stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 2
+    assert b"No space left" in done.stderr
+    assert all(line.startswith(b"tirk: ") for line in done.stderr.splitlines())
+
+
+def test_a_misspelt_flag_still_gives_json():
+    assert "--shape" in json.loads(tirk("run", "--json", "--shap", "8", status=2).stdout)["error"]
 
 
 def test_a_full_cache_costs_only_time(empty_cache):
