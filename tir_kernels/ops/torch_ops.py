@@ -108,10 +108,7 @@ def matmul(
 ) -> Any:
     if not _is_expressible(a, b, out, schedule):
         return _outside_graphs(plain.untraced_matmul, a, b, scales, options, out, schedule, backend)
-    tensors = [
-        x if x is None or isinstance(x, Tensor) else torch.tensor(x, dtype=torch.float64)
-        for x in scales
-    ]
+    tensors = [x if x is None or isinstance(x, Tensor) else _on_host(x) for x in scales]
     if not torch.compiler.is_compiling():
         for name, x in zip(("a", "b", "scale_a", "scale_b"), (a, b, *tensors), strict=True):
             if x is not None:
@@ -123,6 +120,11 @@ def binary_matmul(a: Any, b: Any, op: str, out: Any, schedule: Any, backend: str
     if not _is_expressible(a, b, out, schedule):
         return _outside_graphs(plain.untraced_binary_matmul, a, b, op, out, schedule, backend)
     return _binary_matmul(a, b, op, schedule, backend)
+
+
+def _on_host(numbers: Any) -> Tensor:
+    """Whatever torch's default device is: there a scalar is read without waiting for the GPU."""
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
 
 
 def _is_expressible(a: Any, b: Any, out: Any, schedule: Any) -> bool:

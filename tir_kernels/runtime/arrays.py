@@ -122,8 +122,14 @@ def view_of(array: Any, name: str) -> View:
 
 def _dlpack_view(array: Any, name: str) -> View:
     stream = _named_stream(array)
-    # Told no stream, a library makes the default one wait, which a graph's capture forbids.
-    tensor = tvm_ffi.from_dlpack(array.__dlpack__(stream=stream) if stream else array)
+    try:
+        # Told no stream, a library makes the default one wait, which a graph's capture forbids.
+        tensor = tvm_ffi.from_dlpack(array.__dlpack__(stream=stream) if stream else array)
+    except BufferError:  # tvm-ffi asks for a version of DLPack that can't say "read-only"
+        try:
+            return view_of(np.from_dlpack(array), name)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise TypeError(f"{name} can't be taken through DLPack: {error}") from error
     kind, index = tensor.__dlpack_device__()
     if kind not in _GPUS + _HOSTS:
         raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
@@ -191,10 +197,10 @@ def is_torch(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
-def is_plain_torch(array: Any) -> bool:
+def plain_torch_types() -> tuple[type, ...]:
     """Other subclasses of torch's tensor may give any op another meaning."""
     torch = sys.modules.get("torch")
-    return torch is not None and type(array) in (torch.Tensor, torch.nn.Parameter)
+    return (torch.Tensor, torch.nn.Parameter) if torch else ()
 
 
 @cache
@@ -238,10 +244,11 @@ def empty_beside(view: View, shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def of_kind(result: Any, model: Any) -> Any:
-    """`result` in `model`'s library, if that has `from_dlpack`; otherwise it stays a TVM tensor."""
+    """`result` in `model`'s library, if that has `from_dlpack`; otherwise it stays as it is."""
     if isinstance(result, View) and result.owner is not None:
         result = result.owner
-    if not isinstance(result, tvm_ffi.Tensor) or isinstance(model, tvm_ffi.Tensor):
+    ours = np.ndarray if isinstance(result, np.ndarray) else tvm_ffi.Tensor
+    if not isinstance(result, ours) or isinstance(model, ours):
         return result
     if hasattr(model, "__array_namespace__"):
         library = model.__array_namespace__()

@@ -14,7 +14,7 @@ import numpy as np
 
 from schedules.lowering.lowered import ALIGNMENT
 
-from .arrays import is_plain_torch
+from .arrays import plain_torch_types
 
 if TYPE_CHECKING:
     from .executable import Plan
@@ -68,21 +68,22 @@ class Shortcuts:
 
 
 def _shapes(given: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([x.shape for x in given if is_plain_torch(x)])
+    plain = plain_torch_types()
+    return tuple([x.shape for x in given if type(x) in plain])
 
 
 def _is_repeatable(given: Sequence[Any], launched: Launched, made: Any) -> bool:
     """Whether the kernel got each tensor itself, and all else is a value that can't change."""
     plan, order, raw = launched
-    torch = sys.modules.get("torch")
-    if not (torch and plan.launch and plan.has_work and (made is None or is_plain_torch(made))):
+    torch, plain = sys.modules.get("torch"), plain_torch_types()
+    if not (torch and plan.launch and plan.has_work and (made is None or type(made) in plain)):
         return False
     addresses = {order[at]: raw[at] for at in plan.in_place}
     if made is not None:
         del addresses[order[-1]]
     values = type(None), str, int, float, type, np.dtype, torch.dtype
     return hasattr(torch._C._dynamo.guards, "TensorGuards") and all(
-        is_plain_torch(x) and x.data_ptr() == addresses[i]
+        type(x) in plain and x.data_ptr() == addresses[i]
         if i in addresses
         else isinstance(x, values)
         for i, x in enumerate(given)

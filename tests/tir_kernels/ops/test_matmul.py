@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tvm
@@ -51,6 +53,27 @@ def test_the_result_is_of_the_inputs_kind(backend):
     c = tirk.matmul(tvm.runtime.tensor(A), tvm.runtime.tensor(B), backend=backend)
     assert isinstance(c, tvm.runtime.Tensor)
     np.testing.assert_array_equal(c.numpy(), product(A, B))
+
+
+class Foreign:
+    """An array of some other library."""
+
+    def __init__(self, array):
+        self.array, self.__dlpack__ = array, array.__dlpack__
+
+    def __array_namespace__(self):
+        return SimpleNamespace(from_dlpack=lambda x: Foreign(np.from_dlpack(x)))
+
+
+def test_a_read_only_dlpack_array_is_read_and_not_written(backend):
+    locked = np.broadcast_to(A, A.shape)
+    for a in (A, locked):
+        c = tirk.matmul(Foreign(a), Foreign(B), backend=backend)
+        np.testing.assert_array_equal(c.array, product(A, B))
+    with pytest.raises(ValueError, match="out is written, but is read-only"):
+        tirk.matmul(integers((16, 8)), B.T, out=Foreign(locked), backend=backend)
+    with pytest.raises(TypeError, match="a can't be taken through DLPack"):
+        tirk.matmul(Foreign(A.astype(">f2")), B, backend=backend)
 
 
 def test_a_new_shape_compiles_nothing(backend, monkeypatch):

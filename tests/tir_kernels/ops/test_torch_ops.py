@@ -48,6 +48,13 @@ def test_scales_and_narrow_types_have_gradients(leaf):
     assert_alike(ours, a.float() @ b.float() * rows[:, None] * whole, [a, b, rows, whole])
 
 
+def test_a_number_is_a_scale_whatever_the_default_device(leaf):
+    a, b = leaf(8, 8), leaf(8, 8)
+    with torch.device("meta"):
+        ours = tirk.matmul(a, b, scale_a=2)
+    assert torch.equal(ours, 2 * a @ b)
+
+
 def test_a_second_derivative(leaf):
     a, b = leaf(8, 8), leaf(8, 8)
     first = [
