@@ -78,17 +78,6 @@ def test_a_side_stream_and_a_graph_replayed_on_new_data(torch, k):
         assert all(right(c, a[: len(c)], b) for c in results)
 
 
-def test_a_graph_outlives_a_kernel_first_called_in_its_capture(torch):
-    a, b, c = (on_gpu(torch, 256, 256) for _ in range(3))
-    kernel, graph = tirk.build(tirk.Problem(shape=256), "wgmma:stages=2"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        kernel(a, b, c)
-    del kernel
-    gc.collect()
-    graph.replay()
-    assert right(c, a, b.T)
-
-
 def test_a_new_threads_first_cuda_call(torch):
     kernel = tirk.build(tirk.Problem(shape=256))
     for _ in ("cold", "warm"):
@@ -176,3 +165,14 @@ def test_cupys_side_stream_and_reversed_view(torch):
 
 def test_code_for_an_older_gpu_runs_from_its_ptx():
     assert tirk.check(tirk.build(tirk.Problem(shape=256, arch="sm_80"))).backend == "gpu"
+
+
+def test_a_graph_outlives_a_kernel_first_called_in_its_capture(torch):
+    a, b, c = (on_gpu(torch, 256, 256) for _ in range(3))
+    kernel, graph = tirk.build(tirk.Problem(shape=256), "wgmma:stages=2"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernel(a, b, c)
+    del kernel
+    gc.collect()
+    graph.replay()
+    assert right(c, a, b.T)

@@ -114,6 +114,7 @@ class _Shortcut:
         self._written = [i for i, at, *_ in self._tensors if parameters[at].written]
         self._requires_grad = any(given[i].requires_grad for i, *_ in self._tensors)
         self._forward_ad, self._device = torch.autograd.forward_ad, plan.launch.gpu.index
+        self._is_only_gpu = torch.cuda.device_count() == 1
 
     def values(self, given: Sequence[Any]) -> list[Any] | None:
         """The launch's addresses and numbers, if this call is like the remembered one."""
@@ -151,7 +152,7 @@ class _Shortcut:
             raw += [memory.data_ptr() for memory in scratch]
         stream = native._cuda_getCurrentRawStream(self._device)
         # The host function makes its device current, and leaves it so.
-        if native._cuda_getDevice() == self._device:
+        if self._is_only_gpu or native._cuda_getDevice() == self._device:
             launch.enqueue(raw, stream)
         else:
             with launch.gpu:

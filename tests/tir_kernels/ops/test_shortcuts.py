@@ -177,6 +177,19 @@ def test_each_call_asks_for_the_stream(multiply, torch_as_if_on_gpu, monkeypatch
     assert torch_as_if_on_gpu.log == [48, 64, 0]
 
 
+def test_another_current_gpu_is_put_back(multiply, torch_as_if_on_gpu, monkeypatch):
+    a, b, c = torch.ones((3, 16, 16), dtype=torch.half)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    multiply(a, b, c)
+    forbid_the_long_way(monkeypatch)
+    log = torch_as_if_on_gpu.log
+    monkeypatch.setattr(type(torch_as_if_on_gpu), "__exit__", lambda *_: log.append("put back"))
+    for current in (0, 1):
+        monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda place=current: place)
+        multiply(a, b, c)
+    assert log == [0, 0, 0, "put back"]
+
+
 def test_a_warm_kernel_in_compiled_code(kernel, drawn):
     def step(a, b, c):
         kernel(a + 1, b, c)
