@@ -24,7 +24,7 @@ from tir_kernels.tuning.results import Results
 SHAPES = ("1536x3072x2048", "640x5120x2560", "5120x1280x1024")
 POOR_START = "wgmma:tile=64x64x64,stages=3,persist=off,cluster=1x1"
 SPACE = {
-    "tile": [f"{m}x{n}x64" for m in (64, 128) for n in (64, 128, 192, 256)] + ["256x128x64"],
+    "tile": [f"{m}x{n}x64" for m in (64, 128) for n in (64, 128, 256)] + ["128x192x64"],
     "stages": [3, 4, 6],
     "persist": [False, True],
     "cluster": ["1x1", "2x1", "1x2"],
@@ -101,7 +101,7 @@ def quality(log: Path, shape: str, budget: float, deadline: float) -> dict[str, 
 def main(
     shapes: Annotated[list[str] | None, typer.Argument(help="Default: three of its own.")] = None,
     trials: Annotated[int, typer.Option(help="For the rate at 4096^3; 0 skips it.")] = 100,
-    budget: Annotated[float, typer.Option(help="Seconds of search in a short run.")] = 25,
+    budget: Annotated[float, typer.Option(help="Seconds of search in a short run.")] = 12,
     seconds: Annotated[float, typer.Option(help="In all; it cuts sweeps short.")] = math.inf,
     log: Annotated[Path, typer.Option(help="Gets every candidate's time.")] = Path(os.devnull),
 ) -> None:
