@@ -99,6 +99,7 @@ class CopyAsync(Sm80Primitive):
     """Copy `size` bytes to shared memory: the first `valid` from `source`, then zeros."""
 
     size: int = 16
+    SIZES = (4, 8, 16)
     operands = (
         Operand("address", "uint32"),
         Operand("source", "pointer"),

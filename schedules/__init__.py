@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from .transforms.rewrites import for_tensor_cores
     from .transforms.staging import pipeline, specialize_warps, stage, store
     from .transforms.tensorizing import tensorize
-    from .transforms.tiling import multicast, overlap_launch, persist, rasterize, split_k, tile
+    from .transforms.tiling import (
+        multicast,
+        overlap_launch,
+        persist,
+        rasterize,
+        share_block,
+        split_k,
+        tile,
+        walk_groups,
+    )
 
 __all__ = [
     "Matmul",
@@ -31,12 +40,14 @@ __all__ = [
     "rasterize",
     "realign",
     "repack",
+    "share_block",
     "specialize_warps",
     "split_k",
     "stage",
     "store",
     "tensorize",
     "tile",
+    "walk_groups",
 ]
 
 # Importing TVM takes seconds, which `tirk --help` and `Problem` shouldn't pay.
@@ -50,7 +61,16 @@ _HOMES = {
     "transforms.recognise": ("find_matmul",),
     "transforms.staging": ("pipeline", "specialize_warps", "stage", "store"),
     "transforms.tensorizing": ("tensorize",),
-    "transforms.tiling": ("multicast", "overlap_launch", "persist", "rasterize", "split_k", "tile"),
+    "transforms.tiling": (
+        "multicast",
+        "overlap_launch",
+        "persist",
+        "rasterize",
+        "share_block",
+        "split_k",
+        "tile",
+        "walk_groups",
+    ),
 }
 
 

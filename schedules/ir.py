@@ -54,6 +54,11 @@ def swap(root: Any, old: Stmt, new: Stmt) -> Any:
     return tvm_ffi.structural_mutate(root, [(type(old), visit)])
 
 
+def replace(root: Any, old: Expr, new: Expr) -> Any:
+    """Put `new` for each expression that is spelled like `old`."""
+    return rewrite(root, type(old), lambda node: new if same(node, old) else None)
+
+
 def substitute(root: Any, values: Mapping[Any, Expr]) -> Any:
     exprs = {var: const(value) for var, value in values.items()}
     return rewrite(root, tirx.Var, exprs.get)
@@ -141,6 +146,10 @@ def with_body(old: Stmt, *body: Any, notes: Mapping[str, Any] | None = None) -> 
     )
 
 
+def with_extent(old: Stmt, extent: Expr) -> Stmt:
+    return loop(old.loop_var, extent, old.body, notes=old.annotations)
+
+
 def inside_loops(loops: Sequence[Stmt], *body: Any) -> Stmt:
     """The body in loops like these, outermost first."""
     return with_body(loops[0], inside_loops(loops[1:], *body)) if loops else seq(*body)
@@ -175,6 +184,22 @@ def assign(element: Expr, value: Expr) -> Stmt:
 def element(store: Stmt) -> Expr:
     """The element that a store writes, as a load."""
     return store.buffer[tuple(store.indices)]
+
+
+def branches(value: Expr) -> list[Expr] | None:
+    """The condition and the two values of an `if_then_else`."""
+    is_choice = isinstance(value, tvm.ir.Call) and value.op.name == "prim.if_then_else"
+    return list(value.args) if is_choice else None
+
+
+def chosen(store: Stmt) -> tuple[Expr, Expr] | None:
+    """The condition and the value, of a store that otherwise leaves its element as it was."""
+    parts = branches(store.value)
+    return (parts[0], parts[1]) if parts and same(parts[2], element(store)) else None
+
+
+def is_zero(value: Expr) -> bool:
+    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
 
 
 def itemsize(buffer: Buffer) -> int:

@@ -7,6 +7,8 @@ RASTER = "tirk.raster"  # how many values of this loop one band takes
 PERSIST = "tirk.persist"  # how many resident blocks an SM gets
 CLUSTER = "tirk.cluster"  # how many neighbours along this loop share their loads
 OVERLAP = "tirk.overlap"  # the launch may begin before the one before it has ended
+GROUPS = "tirk.groups"  # each entry of the batch takes only the tiles or steps of its own run
+SHARE = "tirk.share"  # how many tiles one block works on side by side
 
 # On the loop over K tiles.
 STEP = "tirk.step"  # marks the function as one for our passes
@@ -27,6 +29,12 @@ SKEW = "tirk.skew"  # how many rows of the tile each thread reads
 # On the outer loop of the epilogue.
 STORE = "tirk.store"  # one of STORES
 DEFER = "tirk.defer"
+
+# On the outer loop of a worker's search for the first k that gave each result.
+SEARCH = "tirk.search"
+
+# On a loop that the CUDA compiler must not unroll. TVM's printer knows this one.
+ROLLED = "disable_unroll"
 
 # On the function: its fp8 sums may stay in the tensor cores, which keep only 13 fraction bits.
 FAST_SUMS = "tirk.fast_sums"

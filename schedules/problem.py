@@ -11,7 +11,23 @@ from typing import Any, NamedTuple
 
 from intrinsics import archs, dtypes
 from intrinsics.archs import Arch
-from intrinsics.dtypes import B1, BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8, DType
+from intrinsics.dtypes import (
+    B1,
+    BF16,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    S4,
+    S8,
+    S32,
+    S64,
+    TF32,
+    U4,
+    U8,
+    DType,
+)  # fmt: skip
 
 Shape = tuple[int, int, int]
 
@@ -19,11 +35,14 @@ Shape = tuple[int, int, int]
 MAX_ELEMENTS = 2**31 - 1
 WORD_BITS = 32
 LAYOUTS = ("nn", "nt", "tn", "tt")
-OPS = ("matmul", "binary")
+OPS = MATMUL, BINARY, GROUPED, TROPICAL = ("matmul", "binary", "grouped", "tropical")
 BITOPS = ("xor", "and")
+SEMIRINGS = ("max-plus", "min-plus", "max-mul")
+SPLITS = BY_ROWS, BY_K = ("rows", "k")
 FAST = "fast"
-# The name of a batch axis's size in a program.
-BATCH = "batch"
+# The names of these sizes in a program.
+BATCH, GROUPS = "batch", "groups"
+DEFAULT_GROUPS, MAX_GROUPS = 8, 2**20
 # A scale is a number, an array of one element, or a vector with a value for each row or column.
 SCALAR, TENSOR, ROW, COLUMN = "scalar", "tensor", "row", "column"
 
@@ -52,6 +71,21 @@ _KINDS = {
     )
     for operand in kind.operands
 }
+_TROPICAL_KINDS = {dtype: _Kind((dtype,), dtype, (dtype,)) for dtype in (F32, F64, S32, S64)}
+_GROUPED_TYPES = {BY_ROWS: (BF16, F16, E4M3, E5M2, S8, U8), BY_K: (BF16, F16)}
+_DEFAULT_TYPES = {MATMUL: F16, BINARY: B1, GROUPED: BF16, TROPICAL: F32}
+# The keywords that only some ops take. One that is a single op's own implies that op.
+_TAKEN_BY = {
+    "bitop": (BINARY,),
+    "groups": (GROUPED,),
+    "split": (GROUPED,),
+    "semiring": (TROPICAL,),
+    "argmax": (TROPICAL,),
+    "batch": (MATMUL, BINARY, TROPICAL),
+    "scale_a": (MATMUL, BINARY),
+    "scale_b": (MATMUL, BINARY),
+    "precision": (MATMUL, BINARY),
+}
 
 
 @dataclass(frozen=True, init=False)
@@ -59,8 +93,9 @@ class Problem:
     """C = A @ B, with A of M x K and B of K x N; `shape` is (M, N, K). See docs/types.md.
 
     `layout` has a letter for A and one for B: n is stored as written, t transposed. `op` follows
-    from the type, which is fp16 unless the op is "binary". Without an `arch`, it is built for this
-    machine's GPU. With a `batch`, A, B and C have a leading axis of so many entries.
+    from the type and the other keywords. Without an `arch`, it is built for this machine's GPU.
+    With a `batch`, A, B and C have a leading axis of so many entries. A grouped problem's `groups`
+    divide M among them, or with `split="k"` K.
     """
 
     op: str
@@ -75,6 +110,10 @@ class Problem:
     layout: str
     arch: Arch | None
     batch: int | None
+    groups: int | None
+    split: str | None
+    semiring: str | None
+    argmax: bool
 
     def __init__(
         self,
@@ -92,32 +131,44 @@ class Problem:
         layout: str = "nt",
         arch: str | Arch | None = None,
         batch: int | None = None,
+        groups: int | None = None,
+        split: str | None = None,
+        semiring: str | None = None,
+        argmax: bool = False,
     ) -> None:
-        op = _word("op", op, OPS)
-        if dtype is None:
-            dtype = B1 if op == "binary" or (bitop and not op) else F16
-        a, b = _operand_types(dtype, b_dtype, precision)
-        is_binary = a == B1
-        if op and (op == "binary") != is_binary:
-            raise ValueError(f"the op binary takes b1, and matmul all other types; got {op} of {a}")
-        if bitop is not None and not is_binary:
-            raise ValueError(f"bitop is for b1 operands, and these are {a}; leave it out")
         scales = {
             "scale_a": _word("scale_a", scale_a, (SCALAR, TENSOR, ROW)),
             "scale_b": _word("scale_b", scale_b, (SCALAR, TENSOR, COLUMN)),
         }
+        own = {"bitop": bitop, "groups": groups, "split": split, "semiring": semiring}
+        given = own | scales | {"argmax": argmax or None, "batch": batch, "precision": precision}
+        op = _op(op, dtype, [name for name, value in given.items() if value is not None])
+        kinds = _kinds(op)
+        a, b = _operand_types(
+            _DEFAULT_TYPES[op] if dtype is None else dtype, b_dtype, precision, kinds
+        )
+        if (op == BINARY) != (a == B1):
+            raise ValueError(f"the op binary takes b1, and no other op does; got {op} of {a}")
+        if op == GROUPED:
+            split = _word("split", split, SPLITS) or BY_ROWS
+            _one_of(f"with groups that split {split}, dtype", a, _GROUPED_TYPES[split])
+            groups = _count("groups", DEFAULT_GROUPS if groups is None else groups, MAX_GROUPS)
         vars(self).update(
-            op="binary" if is_binary else "matmul",
+            op=op,
             dtype=a,
             shape=parse_shape(shape, per_stored(a)),
             b_dtype=b,
-            out_dtype=_result_type(a, out_dtype, scaled=any(scales.values())),
-            accumulate=_accumulation(a, accumulate),
-            bitop=(_word("bitop", bitop, BITOPS) or BITOPS[0]) if is_binary else None,
+            out_dtype=_result_type(a, kinds[a], out_dtype, scaled=any(scales.values())),
+            accumulate=_accumulation(a, kinds[a], accumulate),
+            bitop=(_word("bitop", bitop, BITOPS) or BITOPS[0]) if op == BINARY else None,
             **scales,
             layout=_word("layout", str(layout), LAYOUTS),
             arch=None if arch is None else archs.parse(arch),
-            batch=_batch(batch),
+            batch=None if batch is None else _count("batch", batch, MAX_ELEMENTS),
+            groups=groups,
+            split=split,
+            semiring=parse_semiring(semiring or SEMIRINGS[0]) if op == TROPICAL else None,
+            argmax=bool(argmax),
         )
 
     @property
@@ -126,7 +177,7 @@ class Problem:
 
     @property
     def accumulator(self) -> DType:
-        return F16 if self.accumulate == F16.carrier else _KINDS[self.dtype].accumulator
+        return F16 if self.accumulate == F16.carrier else _kinds(self.op)[self.dtype].accumulator
 
     @property
     def scale_dtype(self) -> DType:
@@ -149,19 +200,21 @@ class Problem:
 
     def keywords(self) -> dict[str, Any]:
         """As JSON can hold it, and as `Problem` takes it."""
-        return {
-            name: {"shape": list(self.shape), "batch": self.batch}.get(name, str(value))
+        words = {
+            name: value if isinstance(value, int) else str(value)
             for name, value in vars(self).items()
-            if value is not None
+            if value
         }
+        return words | {"shape": list(self.shape)}
 
     def __str__(self) -> str:
         """All but the arch: the cache takes this for the program's name."""
         size = "x".join(map(str, self.shape))
         types = ",".join(dict.fromkeys((self.dtype.name, self.b_dtype.name)))
-        options = ("layout", "accumulate", "bitop", "scale_a", "scale_b", "batch")
+        options: tuple[str, ...] = ("layout", "accumulate", "bitop", "scale_a", "scale_b", "batch")
+        options += ("groups", "split", "semiring")
         rest = "".join(f", {name} {value}" for name in options if (value := getattr(self, name)))
-        return f"{self.op} {size} {types} -> {self.out_dtype}{rest}"
+        return f"{self.op} {size} {types} -> {self.out_dtype}{rest}" + ", argmax" * self.argmax
 
 
 def per_stored(dtype: DType) -> int:
@@ -187,15 +240,36 @@ def parse_shape(spelling: int | str | Iterable[int], per_stored: int = 1) -> Sha
     return m, n, k
 
 
-def _batch(given: Any) -> int | None:
-    if given is None:
-        return None
+def parse_semiring(spelling: object) -> str:
+    words = re.sub(r"^(max|min)[-_ ]?", r"\1-", str(spelling).strip().lower())
+    return str(_one_of("semiring", words, SEMIRINGS))
+
+
+def _op(spelling: str | None, dtype: Any, keywords: list[str]) -> str:
+    op = _word("op", spelling, OPS)
+    if op is None and dtype is not None and _listed_types(dtype)[:1] == [B1]:
+        op = BINARY
+    # A type that is not b1 says more than a bitop does.
+    implied = [_TAKEN_BY[name] for name in keywords if name != "bitop" or dtype is None]
+    op = op or next((ops[0] for ops in implied if len(ops) == 1), MATMUL)
+    for name in keywords:
+        if op not in _TAKEN_BY[name]:
+            owner = "b1 operands" if name == "bitop" else f"the op {_TAKEN_BY[name][0]}"
+            raise ValueError(f"{name} is for {owner}, and this op is {op}; leave it out")
+    return op
+
+
+def _kinds(op: str) -> dict[DType, _Kind]:
+    return _TROPICAL_KINDS if op == TROPICAL else _KINDS
+
+
+def _count(name: str, given: Any, most: int) -> int:
     try:
         count = operator.index(given)
     except TypeError:
-        raise TypeError(f"batch is a number of matrices, not {given!r}") from None
-    if not 1 <= count <= MAX_ELEMENTS:
-        raise ValueError(f"batch is {count}, and must be from 1 to {MAX_ELEMENTS:,}")
+        raise TypeError(f"{name} is a number of matrices, not {given!r}") from None
+    if not 1 <= count <= most:
+        raise ValueError(f"{name} is {count}, and must be from 1 to {most:,}")
     return count
 
 
@@ -214,11 +288,16 @@ def _integers(spelling: Any) -> list[int]:
         raise TypeError(f"a shape is one integer or three, not {spelling!r}") from None
 
 
-def _operand_types(spelling: object, second: object, precision: object) -> tuple[DType, DType]:
-    """A's and B's types, from "fp16", "int8,uint8" or a pair."""
+def _listed_types(spelling: object) -> list[DType]:
     parts = spelling.split(",") if isinstance(spelling, str) else spelling
-    parts = list(parts) if isinstance(parts, list | tuple) else [parts]
-    given = [dtypes.parse(part) for part in parts + ([] if second is None else [second])]
+    return list(map(dtypes.parse, parts if isinstance(parts, list | tuple) else [parts]))
+
+
+def _operand_types(
+    spelling: object, second: object, precision: object, kinds: dict[DType, _Kind]
+) -> tuple[DType, DType]:
+    """A's and B's types, from "fp16", "int8,uint8" or a pair."""
+    given = _listed_types(spelling) + ([] if second is None else [dtypes.parse(second)])
     if len(given) not in (1, 2):
         raise ValueError(f"dtype {spelling!r}: give one type, or one for A and one for B")
     if precision is not None:
@@ -226,19 +305,20 @@ def _operand_types(spelling: object, second: object, precision: object) -> tuple
         if other := next((dtype for dtype in given if dtype not in (F32, wanted)), None):
             raise ValueError(f"precision {wanted} is for fp32 operands, not {other}; leave it out")
         given = [wanted]
-    a, b = (_one_of("dtype", dtype, _KINDS) for dtype in (given[0], given[-1]))
-    if b not in _KINDS[a].operands:
+    a, b = (_one_of("dtype", dtype, kinds) for dtype in (given[0], given[-1]))
+    if b not in kinds[a].operands:
         mixes = ", ".join(
             " with ".join(map(str, kind.operands))
-            for kind in dict.fromkeys(_KINDS.values())
+            for kind in dict.fromkeys(kinds.values())
             if len(kind.operands) > 1
         )
-        raise ValueError(f"A of {a} with B of {b} is not supported; use one type, or mix {mixes}")
+        advice = "use one type" + f", or mix {mixes}" * bool(mixes)
+        raise ValueError(f"A of {a} with B of {b} is not supported; {advice}")
     return a, b
 
 
-def _result_type(operand: DType, spelling: object, scaled: bool) -> DType:
-    results = [result for result in _KINDS[operand].results if result.is_float or not scaled]
+def _result_type(operand: DType, kind: _Kind, spelling: object, scaled: bool) -> DType:
+    results = [result for result in kind.results if result.is_float or not scaled]
     if not results:
         raise ValueError(f"a product of {operand} takes no scales")
     result = results[0] if spelling is None else dtypes.parse(spelling)
@@ -247,9 +327,9 @@ def _result_type(operand: DType, spelling: object, scaled: bool) -> DType:
     return found
 
 
-def _accumulation(operand: DType, spelling: object) -> str | None:
+def _accumulation(operand: DType, kind: _Kind, spelling: object) -> str | None:
     """None for the usual way, which may also be named."""
-    kind, given = _KINDS[operand], _type_or_word(spelling)
+    given = _type_or_word(spelling)
     if spelling is None or given == kind.accumulator:
         return None
     allowed = (kind.accumulator.carrier, *kind.other_sums)

@@ -20,7 +20,7 @@ from schedules import choose, recipes
 from schedules.errors import ScheduleError
 from schedules.lowering import pipeline
 from schedules.lowering.lowered import Lowered
-from schedules.problem import BATCH, Shape
+from schedules.problem import BATCH, GROUPS, Shape
 from schedules.transforms.versions import single_assignment
 
 from .problem import Problem
@@ -147,8 +147,9 @@ class Kernel:
             shape = self.problem.shape
         per_word = self.problem.per_stored if self.problem else 1
         sizes = sizes_for(self._any_shape.signature, self._extents, shape, default, per_word)
-        if self.problem and self.problem.batch and not isinstance(shape, Mapping):
-            sizes[BATCH] = self.problem.batch
+        if self.problem and not isinstance(shape, Mapping):
+            counts = {BATCH: self.problem.batch, GROUPS: self.problem.groups}
+            sizes |= {name: count for name, count in counts.items() if count}
         executable = self._any_shape.suited_to(sizes)
         executable.signature.require_indexable(sizes)
         return executable, sizes

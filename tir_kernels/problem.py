@@ -11,20 +11,28 @@ from schedules import problem
 if TYPE_CHECKING:
     from tvm import tirx
 
+    from .programs.arrays import Strided
+
 
 class Problem(problem.Problem):
     __doc__ = problem.Problem.__doc__
 
     def program(self) -> tirx.PrimFunc:
         """The loop nest. Its sizes are symbolic, so problems that differ only in shape share it."""
-        return _dense(self._of_any_size())
+        return program_for(self._of_any_size())
 
     def _of_any_size(self) -> Problem:
-        return replace(self, shape=(1, 1, 1), arch=None, batch=self.batch and 1)
+        ones = {"batch": self.batch and 1, "groups": self.groups and 1}
+        return replace(self, shape=(1, 1, 1), arch=None, **ones)
 
 
 @cache
-def _dense(asked: Problem) -> tirx.PrimFunc:
-    from .programs.dense import BATCHED, dense
+def program_for(asked: Problem, strided: Strided | None = None) -> tirx.PrimFunc:
+    """With `strided`, for views that the problem's own program doesn't take."""
+    from .programs.arrays import BATCHED
+    from .programs.dense import dense
+    from .programs.grouped import grouped
+    from .programs.tropical import tropical
 
-    return dense(asked, BATCHED if asked.batch else None)
+    write = {problem.GROUPED: grouped, problem.TROPICAL: tropical}.get(asked.op, dense)
+    return write(asked, strided or (BATCHED if asked.batch else None))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from schedules.problem import BATCH, Problem, Shape, parse_shape
+from schedules.problem import BATCH, GROUPS, Problem, Shape, parse_shape
 
 from .runtime.signature import Signature, Size, evaluate
 
@@ -55,4 +55,5 @@ def problem_at(problem: Problem, sizes: Mapping[str, int], shape: ShapeLike | No
     is_named = shape is None or isinstance(shape, Mapping)
     k = problem.shape[2] if is_named else parse_shape(shape, per_word)[2]  # type: ignore[arg-type]
     k = k if -(-k // per_word) == words else words * per_word
-    return replace(problem, shape=(m, n, k), arch=None, batch=sizes.get(BATCH))
+    counts = {"batch": sizes.get(BATCH), "groups": sizes.get(GROUPS)}
+    return replace(problem, shape=(m, n, k), arch=None, **counts)

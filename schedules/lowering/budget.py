@@ -31,11 +31,11 @@ MOST_BY_SETMAXNREG = 232
 
 def held(launch: Stmt) -> int:
     """How many registers a thread's arrays take."""
-    arrays = [
+    arrays = {
         node.buffer
         for node in ir.find(launch, tirx.AllocBuffer)
         if node.buffer.scope() == "local" and TRANSIENT not in node.annotations
-    ]
+    }
     sizes = [prod(ir.static_shape(array)) * ir.itemsize(array) // 4 for array in arrays]
     return sum(size for size in sizes if size > 1)
 

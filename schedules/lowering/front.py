@@ -8,6 +8,7 @@ from tvm import s_tir, tirx
 from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Stmt
+from . import guards
 from .launches import GRID, LAUNCH, WORKER, section
 
 # An extent such as min(K, 2) is as good as fixed; one that only its type bounds is not.
@@ -21,7 +22,8 @@ def stock(*passes: tvm.transform.Pass, func: tirx.PrimFunc) -> tirx.PrimFunc:
 def size_buffers(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """TVM's passes, up to where each buffer is allocated in its loop and as large as its use."""
     unaligned = func.body.block.annotations.get(marks.UNALIGNED, [])
-    return stock(
+    func = func.with_body(guards.hide_choices(guards.fill_whole_tiles(func.body)))
+    func = stock(
         s_tir.transform.CanonicalizeLoop(),
         s_tir.transform.LowerInitBlock(),
         s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
@@ -30,6 +32,7 @@ def size_buffers(func: tirx.PrimFunc) -> tirx.PrimFunc:
         s_tir.transform.LowerMatchBuffer(),
         func=func.with_attr(marks.UNALIGNED, unaligned),
     )
+    return func.with_body(guards.guard_choices(func.body))
 
 
 def drop_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from tvm import tirx
 
@@ -13,20 +14,32 @@ from .launches import GRID, RANK, per_launch
 from .lowered import SM_COUNT
 from .workspace import with_parameters
 
-_KEPT = (marks.PERSIST, marks.OVERLAP)
+_KEPT = (marks.PERSIST, marks.OVERLAP, marks.SHARE)
 
 
 @per_launch
 def order_tiles(launch: Stmt) -> Stmt:
     """All the loops over blocks become one, which counts tiles."""
-    loops = ir.noted(launch, GRID)
+    loops, tile = ir.noted(launch, GRID), ir.index("tile")
+    tiles = prod(loop.extent for loop in loops)
+    body = place_of(tile, loops), loops[-1].body
+    return ir.swap(launch, loops[0], ir.loop(tile, tiles, body, notes=kept_notes(loops)))
+
+
+def kept_notes(loops: list[Stmt]) -> dict[str, Any]:
+    """For the one loop that takes the place of these."""
+    notes = ((key, loop.annotations) for loop in loops for key in _KEPT)
+    return {GRID: 1} | {key: own[key] for key, own in notes if key in own}
+
+
+def place_of(tile: Expr, loops: list[Stmt]) -> list[Stmt]:
+    """Give the loops' variables the values that they have for the tile with this number."""
     sizes, binds = [], []
     for loop in loops:
         size = ir.index(f"{loop.loop_var.name}_tiles")
         fixed = ir.static(loop.extent)
         sizes.append(size if fixed is None else loop.extent)
         binds += [tirx.Bind(size, loop.extent)] * (fixed is None)
-    tile = ir.index("tile")
     digits = [_digit(tile, sizes, n) for n in range(len(loops))]
     banded = [n for n in (-2, -1) if len(loops) > 1 and marks.RASTER in loops[n].annotations]
     if banded:
@@ -35,14 +48,7 @@ def order_tiles(launch: Stmt) -> Stmt:
         within = tirx.truncmod(tile, sizes[-2] * sizes[-1]) if len(loops) > 2 else tile
         steps, digits[down], digits[across] = _bands(within, sizes[down], sizes[across], height)
         binds += steps
-    binds += [tirx.Bind(loop.loop_var, digit) for loop, digit in zip(loops, digits, strict=True)]
-    notes = {
-        key: loop.annotations[key] for loop in loops for key in _KEPT if key in loop.annotations
-    }
-    tiles = prod(loop.extent for loop in loops)
-    return ir.swap(
-        launch, loops[0], ir.loop(tile, tiles, binds, loops[-1].body, notes={**notes, GRID: 1})
-    )
+    return binds + [tirx.Bind(loop.loop_var, n) for loop, n in zip(loops, digits, strict=True)]
 
 
 def _digit(number: Expr, sizes: list[Expr], place: int) -> Expr:
@@ -95,8 +101,9 @@ def bind_blocks(launch: Stmt) -> Stmt:
     size, index = _cluster_size(launch), ir.index("block_index")
     body = ir.substitute(blocks.body, {blocks.loop_var: tirx.truncdiv(index, size)})
     launch = ir.swap(launch, blocks, body)
-    if marks.OVERLAP in blocks.annotations:
-        launch = launches.note_threads(launch, marks.OVERLAP, 1)
+    for key in (marks.OVERLAP, marks.SHARE):
+        if key in blocks.annotations:
+            launch = launches.note_threads(launch, key, blocks.annotations[key])
     launch = ir.rewrite_noted(
         launch,
         RANK,

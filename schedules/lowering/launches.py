@@ -23,6 +23,8 @@ from .. import ir
 from ..ir import Expr, Stmt
 
 LAUNCH, WORK, PRODUCER = "tirk.launch", "tirk.work", "tirk.producer"
+# Round what the producer must do too, such as finding its next tile.
+EVERY_ROLE = "tirk.every_role"
 # Round a TMA copy: the barrier that it signals, and the mask of blocks that get it.
 SIGNAL, MULTICAST = "tirk.signal", "tirk.multicast"
 GRID, WORKER, THREAD, RANK = "tirk.grid", "tirk.worker", "tirk.thread", "tirk.rank"
@@ -79,6 +81,16 @@ def worker_threads(launch: Stmt) -> int:
 
 def blocks_per_sm(launch: Stmt) -> int:
     return int(thread_loop(launch).annotations.get(BLOCKS_PER_SM, 1))
+
+
+def shared_out(launch: Stmt, count: int, piece: Callable[[Expr], Stmt | Expr]) -> Stmt:
+    """Neighbouring threads take neighbouring pieces, so that their accesses coalesce."""
+    thread, threads = thread_index(launch), thread_count(launch)
+
+    def turn(number: Expr) -> Stmt:
+        return ir.when(number * threads + thread < count, piece(number * threads + thread))
+
+    return ir.unrolled("turn", -(-count // threads), turn)
 
 
 def note_threads(launch: Stmt, key: str, value: Any) -> Stmt:

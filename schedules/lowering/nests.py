@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import tvm
 from tvm import tirx
 
 from .. import ir
@@ -57,37 +56,51 @@ class Nest:
 
 @dataclass(frozen=True)
 class TileCopy:
-    """A block of elements from `source` on, to `target` on, with zeros past the source's edge."""
+    """A block of elements from `source` on, to `target` on, with zeros past the source's edge.
+
+    Rows of the source before `first_row` count as zeros too.
+    """
 
     target: Expr
     source: Expr
     rows: int
     columns: int
+    first_row: Expr | None
 
     @classmethod
     def read(cls, loop: Stmt) -> TileCopy:
         nest = Nest.read(loop)
         if nest is not None and len(nest.loops) == 2 and not nest.guards:
-            load = copied(nest.store.value)
+            first_row, value = _without_first_row(nest.store.value)
+            load = copied(value)
             variables = [each.loop_var for each in nest.loops]
             target = nest.origin(ir.element(nest.store), *variables)
             source = None if load is None else nest.origin(load, *variables)
             if target is not None and source is not None:
-                return cls(target, source, *(int(each.extent) for each in nest.loops))
+                rows, columns = (int(each.extent) for each in nest.loops)
+                return cls(target, source, rows, columns, first_row)
         raise ScheduleError(
             f"{ir.quote(loop)} is not a plain copy of a tile, by a loop over rows round one over"
             ' columns; leave those loops as they are, or stage with copy="threads"'
         )
 
 
+def _without_first_row(value: Expr) -> tuple[Expr | None, Expr]:
+    if (parts := ir.branches(value)) and isinstance(parts[1], ir.Load):
+        first, *rest = conjuncts(parts[0])
+        is_bound = isinstance(first, tirx.LE) and isinstance(first.a, tirx.Var)
+        if is_bound and rest and ir.equal(first.b, parts[1].indices[-2]):
+            return first.a, tirx.if_then_else(tirx.all(*rest), *parts[1:])
+    return None, value
+
+
 def copied(value: Expr) -> Expr | None:
     """The load in `load`, or in `load if it is inside its buffer else 0`."""
     if isinstance(value, ir.Load):
         return value
-    if isinstance(value, tvm.ir.Call) and value.op.name == "prim.if_then_else":
-        condition, load, padding = value.args
-        is_zero = isinstance(padding, tirx.IntImm | tirx.FloatImm) and padding.value == 0
-        if isinstance(load, ir.Load) and is_zero and only_bounds(conjuncts(condition), load):
+    if parts := ir.branches(value):
+        test, load, padding = parts
+        if isinstance(load, ir.Load) and ir.is_zero(padding) and only_bounds(conjuncts(test), load):
             return load
     return None
 
@@ -105,6 +118,10 @@ def bounds(load: Expr) -> list[Expr]:
 
 def inside(load: Expr) -> Expr:
     return tirx.all(*bounds(load))
+
+
+def or_zero(load: Expr) -> Expr:
+    return tirx.if_then_else(inside(load), load, tirx.const(0, load.source.dtype))
 
 
 def only_bounds(guards: list[Expr], load: Expr) -> bool:

@@ -13,23 +13,27 @@ from intrinsics.archs import Arch
 from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Stmt
-from . import front, grid, launches, wgmma
+from . import front, grid, groups, launches, wgmma
 from .allocator import allocate_shared
 from .budget import check_registers
 from .clusters import form_clusters
 from .defer import defer_stores
 from .handwritten import lower_handwritten
 from .interior import split_interior
+from .last_step import guard_last_step
 from .launches import Pass
 from .lowered import SHARED_MAP, Lowered, run_pipeline
 from .overlap import drop_restrict, overlap_launches
 from .prefetch import prefetch
 from .registers import assign_registers
 from .roles import split_roles
+from .search import narrow_search
+from .sharing import share_blocks
 from .simplify import simplify
+from .speculation import speculate
 from .split_k import split_sums
 from .staging import build_ring
-from .stores import store_pairs
+from .stores import store_vectors
 from .swizzle import swizzle_tiles
 from .thread_copies import share_copies
 from .tma import load_by_tma
@@ -58,7 +62,9 @@ def passes(arch: Arch) -> list[Pass]:
         split_interior,
         # Who works on which tile.
         bind_workers,
+        groups.clip_to_groups,
         form_clusters,
+        groups.number_group_tiles,
         grid.order_tiles,
         grid.persist_blocks,
         grid.bind_blocks,
@@ -66,10 +72,15 @@ def passes(arch: Arch) -> list[Pass]:
         build_ring,
         prefetch,
         share_copies,
+        # What isn't a sum.
+        narrow_search,
+        speculate,
+        guard_last_step,
+        share_blocks,
         load_by_tma,
         # How results leave.
         store_by_tma,
-        store_pairs,
+        store_vectors,
         # The multiplication.
         assign_registers,
         wgmma.overwrite_sums,
@@ -172,13 +183,14 @@ def _bind_threads(body: Stmt) -> Stmt:
 
     def finish(loop: Stmt) -> Stmt:
         if launches.THREAD not in loop.annotations:
-            return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body)
+            kept = {key: value for key, value in loop.annotations.items() if key == marks.ROLLED}
+            return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body, None, kept)
         resident = launches.blocks_per_sm(loop)
         bounded = launches.section(
             "tirx.launch_bounds_min_blocks_per_sm", loop.body, value=resident
         )
         return launches.bind_axis("threadIdx.x", loop.loop_var, loop.extent, bounded)
 
-    for key in (launches.WORK, launches.LAUNCH):
+    for key in (launches.EVERY_ROLE, launches.WORK, launches.LAUNCH):
         body = launches.rewrite_sections(body, key, lambda section: section.body)
     return ir.rewrite(body, tirx.For, finish)

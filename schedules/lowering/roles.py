@@ -10,7 +10,7 @@ from intrinsics.sync import SetMaxRegisters, WarpUniform
 from .. import ir, marks
 from ..ir import Stmt
 from . import budget, launches
-from .launches import PRODUCER, WORK, per_launch
+from .launches import EVERY_ROLE, PRODUCER, WORK, per_launch
 from .workers import check_threads
 
 
@@ -40,12 +40,14 @@ def split_roles(launch: Stmt) -> Stmt:
 
 
 def _only_producer(stmt: Stmt) -> Stmt:
-    if isinstance(stmt, tirx.Bind):
+    if isinstance(stmt, tirx.Bind) or getattr(stmt, "attr_key", None) == EVERY_ROLE:
         return stmt
     if isinstance(stmt, tirx.SeqStmt):
         return ir.seq(map(_only_producer, stmt.seq))
     if not launches.sections(stmt, PRODUCER):
         return ir.seq()
+    if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is None:
+        return ir.when(stmt.condition, _only_producer(stmt.then_case))
     return (
         ir.with_body(stmt, _only_producer(stmt.body)) if isinstance(stmt, tirx.For) else stmt.body
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tvm import tirx
 
 from intrinsics import dtypes
@@ -12,10 +14,13 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .fragments import Elementwise, fragments
+from .lowered import ALIGNMENT
 from .nests import Nest, only_bounds
 from .workspace import may_be_unaligned, require_aligned
 
 PACKED_TYPES = ("float16", "bfloat16")
+# Of CUDA's own vector types.
+MOST_LANES = 4
 
 
 def packed_pair(work: Elementwise, value: Expr, thread: Expr, pair: Expr) -> Expr:
@@ -26,32 +31,46 @@ def packed_pair(work: Elementwise, value: Expr, thread: Expr, pair: Expr) -> Exp
     return PackPair(dtype)(*(work.at(wide, thread, pair * 2 + half) for half in (0, 1)))
 
 
-def output_origin(work: Elementwise) -> Expr | None:
-    """Where the nest's tile starts, if it is untransposed and only the edges clip it."""
-    element = ir.element(work.nest.store)
-    clipped = only_bounds(work.nest.guards, element)
-    return work.nest.origin(element, work.row, work.column) if clipped else None
+def output_origin(nest: Nest, row: Any, column: Any) -> Expr | None:
+    """Where the nest's tile starts, if it is untransposed and only edges and `row_bounds` clip it."""
+    element = ir.element(nest.store)
+    others = [guard for guard in nest.guards if not _bounds_rows(guard, nest, row, column)]
+    return nest.origin(element, row, column) if only_bounds(others, element) else None
 
 
-def store_pairs(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """A thread's sums come in neighbouring pairs, which one access can store."""
+def row_bounds(work: Elementwise) -> list[Expr]:
+    """The guards that keep only a run of the output's rows."""
+    nest = work.nest
+    return [guard for guard in nest.guards if _bounds_rows(guard, nest, work.row, work.column)]
+
+
+def _bounds_rows(guard: Expr, nest: Nest, row: Any, column: Any) -> bool:
+    element = ir.element(nest.store)
+    if not isinstance(guard, tirx.LT | tirx.LE) or only_bounds([guard], element):
+        return False
+    fixed = [side for side in (guard.a, guard.b) if not ir.uses(side, row)]
+    moving = [side for side in (guard.a, guard.b) if ir.same(side, element.indices[-2])]
+    return len(fixed) == len(moving) == 1 and not ir.uses(guard, column)
+
+
+def store_vectors(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """One access stores a thread's neighbouring results: a pair of a fragment, or else 16 bytes."""
     aligned: list[Buffer] = []
 
     def in_launch(launch: Stmt) -> Stmt:
         held, thread = fragments(launch), launches.thread_index(launch)
-        for nest in outputs(launch) if held else []:
-            work = Elementwise.read(nest, held)
-            output = work.nest.store.buffer
-            # With aligned rows and no gaps between them, a row holds whole pairs.
-            whole_pairs = not output.strides and not may_be_unaligned(func, output)
-            pairable = str(output.dtype) in (*PACKED_TYPES, "float32", "int32")
-            if whole_pairs and pairable and output_origin(work) is not None:
-                aligned.append(output)
-                launch = ir.swap(launch, nest, _pairs(work, thread))
         if not held and ir.find(launch, tirx.For, wants_tma):
             raise ScheduleError(
                 "a TMA store takes its tile from tensor cores; call tensorize first"
             )
+        for loop in outputs(launch) if ir.noted(launch, marks.STEP) else []:
+            output = ir.find(loop, tirx.BufferStore)[0].buffer
+            # An aligned output's rows hold whole vectors.
+            if ir.has_dense_rows(output) and not may_be_unaligned(func, output):
+                wide = _pairs(Elementwise.read(loop, held), thread) if held else _vectors(loop)
+                if wide is not None:
+                    aligned.append(output)
+                    launch = ir.swap(launch, loop, wide)
         return launch
 
     lowered = launches.rewrite_launches(func, in_launch)
@@ -72,21 +91,54 @@ def outputs(launch: Stmt) -> list[Stmt]:
     return ir.find(launch, tirx.For, is_output)
 
 
-def _pairs(work: Elementwise, thread: Expr) -> Stmt:
-    store = work.nest.store
-    dtype = str(store.buffer.dtype)
+def store_pair(work: Elementwise, thread: Expr, pair: Expr, values: list[Expr]) -> Stmt:
+    """Store two neighbouring elements of a thread, given one by one or in one register."""
+    store, dtype = work.nest.store, str(work.nest.store.buffer.dtype)
+    both = tirx.reinterpret(f"{dtype}x2", *values) if len(values) == 1 else _vector(values)
+    guard = None if work.nest.guard is None else work.at(work.nest.guard, thread, pair * 2)
+    return ir.when(guard, _store_from(work.at(ir.element(store), thread, pair * 2), both))
+
+
+def _pairs(work: Elementwise, thread: Expr) -> Stmt | None:
+    store, dtype = work.nest.store, str(work.nest.store.buffer.dtype)
+    if dtype not in (*PACKED_TYPES, "float32", "int32"):
+        return None
+    if output_origin(work.nest, work.row, work.column) is None:
+        return None
 
     def write(pair: Expr) -> Stmt:
         if dtype in PACKED_TYPES:
-            both = tirx.reinterpret(f"{dtype}x2", packed_pair(work, store.value, thread, pair))
-        else:
-            both = tirx.Shuffle(
-                [work.at(store.value, thread, pair * 2 + n) for n in (0, 1)], [0, 1]
-            )
-        *leading, column = work.at(ir.element(store), thread, pair * 2).indices
-        guard = None if work.nest.guard is None else work.at(work.nest.guard, thread, pair * 2)
-        return ir.when(
-            guard, tirx.BufferStore(store.buffer, both, [*leading, tirx.Ramp(column, 1, 2)])
-        )
+            return store_pair(work, thread, pair, [packed_pair(work, store.value, thread, pair)])
+        values = [work.at(store.value, thread, pair * 2 + n) for n in (0, 1)]
+        return store_pair(work, thread, pair, values)
 
     return ir.unrolled("pair", work.held.elements // 2, write)
+
+
+def _vectors(loop: Stmt) -> Stmt | None:
+    nest = Nest.read(loop)
+    assert nest is not None
+    (rows, columns), store = nest.loops, nest.store
+    lanes, column = ALIGNMENT // ir.itemsize(store.buffer), columns.loop_var
+    origin = output_origin(nest, rows.loop_var, column)
+    if origin is None or lanes > MOST_LANES or columns.kind != tirx.ForKind.UNROLLED:
+        return None
+    if int(columns.extent) % lanes or not ir.equal(origin.indices[-1] % lanes, 0):
+        return None
+
+    def write(vector: Expr) -> Stmt:
+        values = [ir.substitute(store.value, {column: vector * lanes + n}) for n in range(lanes)]
+        whole = ir.when(nest.guard, _store_from(ir.element(store), _vector(values)))
+        return ir.substitute(whole, {column: vector * lanes})
+
+    return ir.with_body(rows, ir.unrolled("vector", int(columns.extent) // lanes, write))
+
+
+def _vector(values: list[Expr]) -> Expr:
+    return tirx.Shuffle(values, list(range(len(values))))
+
+
+def _store_from(first: Expr, vector: Expr) -> Stmt:
+    *leading, column = first.indices
+    lanes = tirx.Ramp(column, 1, vector.ty.dtype.lanes)
+    return tirx.BufferStore(first.source, vector, [*leading, lanes])

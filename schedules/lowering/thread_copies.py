@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import prod
 
 from tvm import tirx
@@ -15,8 +14,8 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .allocator import address
-from .nests import Nest, TileCopy, copied, inside
-from .workspace import require_aligned
+from .nests import Nest, TileCopy, copied, inside, or_zero
+from .workspace import may_be_unaligned, require_aligned
 
 CHUNK_BYTES = 16
 # Enough loads in flight to hide latency, and few enough to leave the registers to the sums.
@@ -27,15 +26,18 @@ def share_copies(func: tirx.PrimFunc) -> tirx.PrimFunc:
     aligned: list[Buffer] = []
 
     def in_launch(launch: Stmt) -> Stmt:
-        thread, threads = launches.thread_index(launch), launches.thread_count(launch)
-
         def lower(loop: Stmt) -> Stmt | None:
             engine = loop.annotations[marks.COPY]
             if engine == marks.CP_ASYNC:
                 copy = TileCopy.read(loop)
-                aligned.append(copy.source.source)
-                return _by_cp_async(copy, thread, threads)
-            return _by_elements(loop, thread, threads) if engine == marks.THREADS else None
+                source = copy.source.source
+                is_wide = ir.has_dense_rows(source) and not may_be_unaligned(func, source)
+                is_wide &= copy.columns * ir.itemsize(source) % CHUNK_BYTES == 0
+                if not is_wide and ir.itemsize(source) in CopyAsync.SIZES:
+                    return _by_cp_async(copy, ir.itemsize(source), launch)
+                aligned.append(source)
+                return _by_cp_async(copy, CHUNK_BYTES, launch)
+            return _by_elements(loop, launch) if engine == marks.THREADS else None
 
         return ir.rewrite_noted(launch, marks.COPY, lower)
 
@@ -43,18 +45,15 @@ def share_copies(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return require_aligned(func, aligned)
 
 
-def _by_elements(loop: Stmt, thread: Expr, threads: int) -> Stmt:
+def _by_elements(loop: Stmt, launch: Stmt) -> Stmt:
     nest = Nest.read(loop)
     if nest is None:
         raise ScheduleError(f"{ir.quote(loop)} must be the only statement of its copy's loops")
     extents = [int(each.extent) for each in nest.loops]
 
-    def safe(load: Expr) -> Expr:
-        # A prefetch or a part of K reaches past the last step, even where the sizes divide.
-        return tirx.if_then_else(inside(load), load, tirx.const(0, load.source.dtype))
-
+    # A prefetch or a part of K reaches past the last step, even where the sizes divide.
     plain = copied(nest.store.value)
-    value = ir.rewrite(nest.store.value if plain is None else plain, ir.Load, safe)
+    value = ir.rewrite(nest.store.value if plain is None else plain, ir.Load, or_zero)
     store = ir.assign(ir.element(nest.store), value)
 
     def copy(number: Expr) -> Stmt:
@@ -64,17 +63,18 @@ def _by_elements(loop: Stmt, thread: Expr, threads: int) -> Stmt:
         }
         return ir.substitute(ir.when(nest.guard, store), digits)
 
-    turns, batch = -(-prod(extents) // threads), ir.index("batch")
-    size = min(turns, BATCH)
-    body = _in_turns(
-        size, lambda turn: (batch * size + turn) * threads + thread, prod(extents), copy
-    )
-    return ir.loop(batch, -(-turns // size), body)
+    count, threads, batch = prod(extents), launches.thread_count(launch), ir.index("batch")
+    size = min(-(-count // threads), BATCH) * threads
+
+    def in_batch(number: Expr) -> Stmt:
+        return ir.when(batch * size + number < count, copy(batch * size + number))
+
+    return ir.loop(batch, -(-count // size), launches.shared_out(launch, size, in_batch))
 
 
-def _by_cp_async(copy: TileCopy, thread: Expr, threads: int) -> Stmt:
+def _by_cp_async(copy: TileCopy, size: int, launch: Stmt) -> Stmt:
     itemsize = ir.itemsize(copy.source.source)
-    each = CHUNK_BYTES // itemsize
+    each = size // itemsize
     if copy.columns % each:
         raise ScheduleError(
             f"cp.async moves {CHUNK_BYTES} bytes at a time, and a row of"
@@ -87,22 +87,14 @@ def _by_cp_async(copy: TileCopy, thread: Expr, threads: int) -> Stmt:
         row, column = number // per_row, number % per_row * each
         source = markers.offset(copy.source, row, column)
         # Aligned rows with no gaps hold whole chunks, and all-or-nothing is the cheaper cp.async.
-        valid = tirx.Select(inside(source), CHUNK_BYTES, 0)
-        if source.source.strides:
+        valid = tirx.Select(inside(source), size, 0)
+        if copy.first_row is not None:
+            valid = tirx.Select(copy.first_row <= source.indices[-2], valid, 0)
+        if source.source.strides and each > 1:
             valid = tirx.min(
                 valid, tirx.max(source.source.shape[-1] - source.indices[-1], 0) * itemsize
             )
         target = address(markers.offset(copy.target, row, column))
-        return CopyAsync(CHUNK_BYTES)(target, tirx.address_of(source), valid)
+        return CopyAsync(size)(target, tirx.address_of(source), valid)
 
-    chunks = copy.rows * per_row
-    return _in_turns(-(-chunks // threads), lambda turn: turn * threads + thread, chunks, chunk)
-
-
-def _in_turns(
-    turns: int, number: Callable[[Expr], Expr], count: int, body: Callable[[Expr], Stmt | Expr]
-) -> Stmt:
-    """Neighbouring threads take neighbouring pieces, so that their accesses coalesce."""
-    return ir.unrolled(
-        "turn", turns, lambda turn: ir.when(number(turn) < count, body(number(turn)))
-    )
+    return launches.shared_out(launch, copy.rows * per_row, chunk)

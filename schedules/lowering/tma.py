@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import tvm
@@ -28,16 +29,28 @@ L2_PROMOTION_NONE, L2_PROMOTION_256B = 0, 3
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A global buffer as TMA sees it: a box of `rows` rows of one panel of the tile at a time."""
+    """A global buffer as TMA sees it: a box of `rows` rows of one panel of the tile at a time.
+
+    With a `first_row` the rows' axis comes twice, once to reach that row and once to count from
+    it. The rows before it then have negative coordinates, where TMA gives zeros.
+    """
 
     buffer: Buffer
     rows: int
     layout: TileLayout
     l2_promotion: int
     handle: Expr
+    first_row: Expr | None
 
     @classmethod
-    def of(cls, buffer: Buffer, rows: int, layout: TileLayout, l2_promotion: int) -> TensorMap:
+    def of(
+        cls,
+        buffer: Buffer,
+        rows: int,
+        layout: TileLayout,
+        l2_promotion: int,
+        first_row: Expr = None,
+    ) -> TensorMap:
         width = layout.panel_columns
         if width > MAX_BOX or width * layout.itemsize % ALIGNMENT or len(buffer.shape) > MAX_RANK:
             raise ScheduleError(
@@ -45,15 +58,23 @@ class TensorMap:
                 f" {ALIGNMENT} bytes, {MAX_BOX} elements at most, from up to {MAX_RANK} axes"
             )
         handle = tirx.Var(f"{buffer.name}_map", tvm.ir.PointerType(tirx.TensorMapType()))
-        return cls(buffer, rows, layout, l2_promotion, handle)
+        return cls(buffer, rows, layout, l2_promotion, handle, first_row)
 
     @property
     def rank(self) -> int:
-        return len(self.buffer.shape)
+        return len(self._axes(self.buffer.shape))
+
+    def _axes(self, values: Iterable[Expr]) -> list[Expr]:
+        """A value for each of the map's axes, innermost first."""
+        *outer, row, column = values
+        return [column, row, *[row] * (self.first_row is not None), *reversed(outer)]
 
     def at(self, origin: Expr) -> list[Expr]:
         """The map and coordinates of a copy, which name the innermost axis first."""
-        return [tirx.address_of(self.handle), *reversed(list(origin.indices))]
+        coordinates = self._axes(origin.indices)
+        if self.first_row is not None:
+            coordinates[1:3] = coordinates[1] - self.first_row, self.first_row
+        return [tirx.address_of(self.handle), *coordinates]
 
     def added_to(self, launch: Stmt) -> Stmt:
         """The launch, with the host encoding this map before it."""
@@ -64,8 +85,8 @@ class TensorMap:
         encode = tirx.tensormap_encode_tiled(
             self.handle,
             self.buffer.data,
-            *reversed(list(self.buffer.shape)),
-            *reversed(pitches[:-1]),
+            *self._axes(self.buffer.shape),
+            *self._axes(pitches)[1:],
             *box,
             *[1] * self.rank,
             descriptor_dtype=str(self.buffer.dtype),
@@ -93,7 +114,7 @@ def load_by_tma(func: tirx.PrimFunc) -> tirx.PrimFunc:
             if tile not in maps:
                 rows = _box_rows(copy)
                 maps[tile] = TensorMap.of(
-                    copy.source.source, rows, layouts[tile], L2_PROMOTION_256B
+                    copy.source.source, rows, layouts[tile], L2_PROMOTION_256B, copy.first_row
                 )
             return _boxes(copy, maps[tile], signal.value, mask)
 

@@ -21,11 +21,11 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
 from . import budget, launches
 from .allocator import address
-from .fragments import Elementwise, Fragments, fragments
+from .fragments import Elementwise, fragments
 from .lowered import ALIGNMENT
-from .nests import inside
+from .nests import inside, or_zero
 from .registers import matrix_row
-from .stores import PACKED_TYPES, output_origin, packed_pair, wants_tma
+from .stores import PACKED_TYPES, output_origin, packed_pair, row_bounds, store_pair, wants_tma
 from .swizzle import TileLayout, allocate_tiles
 from .tma import L2_PROMOTION_NONE, TensorMap
 from .workspace import may_be_unaligned, require_aligned
@@ -52,7 +52,7 @@ def store_by_tma(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _lower(launch: Stmt, loop: Stmt, work: Elementwise) -> Stmt:
-    output, origin = work.nest.store.buffer, output_origin(work)
+    output, origin = work.nest.store.buffer, output_origin(work.nest, work.row, work.column)
     if origin is None or work.held.layout.shape[0] % ROWS:
         raise ScheduleError(
             f"TMA can't store {ir.quote(loop)}: it needs untransposed tiles of {ROWS} rows;"
@@ -69,7 +69,7 @@ def _lower(launch: Stmt, loop: Stmt, work: Elementwise) -> Stmt:
     tensor_map = TensorMap.of(output, ROWS, TileLayout.fitted(staging, swizzle), L2_PROMOTION_NONE)
 
     results, finish = _finish(work, origin, thread)
-    store = _Store(work.held, results, staging, tensor_map, origin, thread)
+    store = _Store(work, results, staging, tensor_map, origin, thread)
     piece = ir.index("piece")
     notes = {PIECES: 1, marks.DEFER: loop.annotations.get(marks.DEFER, 0)}
     send = tirx.For(piece, 0, pieces, tirx.ForKind.UNROLLED, store.piece(piece), annotations=notes)
@@ -113,7 +113,7 @@ def _kept_inside(store: Stmt) -> Expr:
     def keep(load: Expr) -> Expr | None:
         buffer = load.source
         if buffer.same_as(store.buffer):  # the nearest element is another thread's to overwrite
-            return tirx.if_then_else(inside(load), load, tirx.const(0, buffer.dtype))
+            return or_zero(load)
         if buffer.scope() != "global":
             return None
         return buffer[tuple(map(clamped, load.indices, buffer.shape))]
@@ -123,7 +123,7 @@ def _kept_inside(store: Stmt) -> Expr:
 
 @dataclass(frozen=True)
 class _Store:
-    held: Fragments
+    work: Elementwise
     results: Buffer
     staging: Buffer
     tensor_map: TensorMap
@@ -131,19 +131,19 @@ class _Store:
     thread: Expr
 
     def piece(self, number: Expr) -> Stmt:
-        _, slots, _, width = ir.static_shape(self.staging)
+        held, (_, slots, _, width) = self.work.held, ir.static_shape(self.staging)
         warp, lane, each = self.thread // WARP, self.thread % WARP, ROWS * width // WARP
         slot = self.staging[warp, number % slots, 0, 0]
 
         def matrices(group: Expr, count: int) -> Expr:
             first = number * (each // 2) + group * count
-            row = markers.offset(slot, *matrix_row(self.held, lane, group * count, count, 2))
+            row = markers.offset(slot, *matrix_row(held, lane, group * count, count, 2))
             return StoreMatrix(count)(
                 address(row), *(self.results[first + n] for n in range(count))
             )
 
         def element(n: Expr) -> Stmt:
-            target = markers.offset(slot, *self.held.coordinate(lane, n))
+            target = markers.offset(slot, *held.coordinate(lane, n))
             return ir.assign(target, self.results[number * each + n])
 
         if str(self.staging.dtype) in PACKED_TYPES:
@@ -151,9 +151,10 @@ class _Store:
             stage = ir.unrolled("group", each // 2 // count, lambda group: matrices(group, count))
         else:
             stage = ir.unrolled("element", each, element)
-        corner = markers.offset(self.origin, *self.held.coordinate(warp * WARP, number * each))
+        top, left = held.coordinate(warp * WARP, number * each)
+        corner = markers.offset(self.origin, top, left)
         send = TmaStore(self.tensor_map.rank)(*self.tensor_map.at(corner), address(slot))
-        return ir.seq(
+        whole = ir.seq(
             ir.when(lane == 0, TmaStoreWait(slots - 1, read=True)()),
             WarpSync()(),
             stage,
@@ -161,3 +162,21 @@ class _Store:
             WarpSync()(),
             ir.when(lane == 0, send, TmaStoreCommit()()),
         )
+        bounds, row = row_bounds(self.work), self.work.row
+        if not bounds:
+            return whole
+        ends = [ir.substitute(guard, {row: top + n}) for guard in bounds for n in (0, ROWS - 1)]
+        # The empty group keeps the count by which a slot is known to be free.
+        partly = self._from_registers(number, each), ir.when(lane == 0, TmaStoreCommit()())
+        return tirx.IfThenElse(tirx.all(*ends), whole, ir.seq(partly))
+
+    def _from_registers(self, piece: Expr, elements: int) -> Stmt:
+        """For rows that a bound cuts through: TMA clips only at the array's edges."""
+        each = 1 if str(self.staging.dtype) in PACKED_TYPES else 2
+
+        def write(n: Expr) -> Stmt:
+            pair = piece * (elements // 2) + n
+            values = [self.results[pair * each + half] for half in range(each)]
+            return store_pair(self.work, self.thread, pair, values)
+
+        return ir.unrolled("pair", elements // 2, write)

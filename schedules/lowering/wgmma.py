@@ -70,8 +70,7 @@ def _zeroes(loop: Stmt, sums: Buffer) -> bool:
     nest = Nest.read(loop)
     if nest is None or nest.guards or not nest.store.buffer.same_as(sums):
         return False
-    value = ir.simplify(nest.store.value)
-    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
+    return ir.is_zero(ir.simplify(nest.store.value))
 
 
 @per_launch

@@ -19,10 +19,10 @@ __all__ = ["LADDER", "RECIPES", "Recipe", "Spec", "resolve"]
 
 MAX_SPEC_LENGTH = 1000
 
-_SHARED = ("copy", "swizzle", "stages", "raster", "split")
-_HOPPER = ("in_flight", "specialize", "persist", "cluster", "store", "overlap")
+_SHARED = ("copy", "swizzle", "stages", "raster", "split", "persist", "blocks_per_sm")
+_HOPPER = ("in_flight", "specialize", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {
-    "simt": ("tile", "threads", *_SHARED),
+    "simt": ("tile", "threads", "unroll", "share", *_SHARED),
     "mma": ("tile", "warps", "form", *_SHARED),
     "wgmma": ("tile", "consumers", "form", "a_source", *_SHARED, *_HOPPER),
 }

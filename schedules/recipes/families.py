@@ -19,10 +19,10 @@ def simt(mm: Matmul, knobs: Knobs) -> None:
     """Each thread sums a small tile of its own with plain multiply-adds."""
     schedules.tile(mm, block=knobs.tile, workers=knobs.threads)
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
-    schedules.load_registers(mm)
+    schedules.load_registers(mm, knobs.unroll)
+    schedules.share_block(mm, knobs.share)
     schedules.pipeline(mm, stages=knobs.stages)
-    schedules.rasterize(mm, knobs.raster)
-    schedules.split_k(mm, knobs.split)
+    _order_tiles(mm, knobs)
 
 
 def mma(mm: Matmul, knobs: Knobs) -> None:
@@ -33,8 +33,7 @@ def mma(mm: Matmul, knobs: Knobs) -> None:
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
     schedules.tensorize(mm, form_asked("mma", knobs))
     schedules.pipeline(mm, stages=knobs.stages)
-    schedules.rasterize(mm, knobs.raster)
-    schedules.split_k(mm, knobs.split)
+    _order_tiles(mm, knobs)
 
 
 def wgmma(mm: Matmul, knobs: Knobs) -> None:
@@ -46,12 +45,9 @@ def wgmma(mm: Matmul, knobs: Knobs) -> None:
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
     schedules.tensorize(mm, form_asked("wgmma", knobs), knobs.a_source)
     schedules.pipeline(mm, stages=knobs.stages, in_flight=knobs.in_flight)
-    schedules.rasterize(mm, knobs.raster)
-    schedules.split_k(mm, knobs.split)
+    _order_tiles(mm, knobs)
     if knobs.specialize:
         schedules.specialize_warps(mm)
-    if knobs.persist:
-        schedules.persist(mm, raster=knobs.raster)
     if knobs.cluster != (1, 1):
         schedules.multicast(mm, cluster=(*knobs.cluster, 1)[:2])
     store = knobs.store or _best_store(mm, knobs, consumers[0] * consumers[1])
@@ -59,6 +55,15 @@ def wgmma(mm: Matmul, knobs: Knobs) -> None:
         schedules.store(mm, copy=TMA, defer=store == DEFERRED)
     if knobs.overlap:
         schedules.overlap_launch(mm)
+
+
+def _order_tiles(mm: Matmul, knobs: Knobs) -> None:
+    schedules.rasterize(mm, knobs.raster)
+    schedules.split_k(mm, knobs.split)
+    if mm.has_groups:
+        schedules.walk_groups(mm)
+    if knobs.persist:
+        schedules.persist(mm, raster=knobs.raster, blocks_per_sm=knobs.blocks_per_sm)
 
 
 def _consumers(knobs: Knobs) -> tuple[int, int]:

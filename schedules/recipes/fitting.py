@@ -38,7 +38,9 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
         # With no tensor cores to move on to, wide types get the pipeline that the next rungs add.
         wide = ir.itemsize(mm.a) >= 4
         piped = wide and "tile" not in given and "copy" not in given
-        tile = (*knobs.tile[:2], ROW_BYTES // ir.itemsize(mm.a))
+        # A winning k beside each 64-bit result leaves room for only half as many.
+        is_crowded = ir.itemsize(mm.a) == 8 and not mm.is_sum
+        tile = (knobs.tile[0], knobs.tile[1] // (1 + is_crowded), ROW_BYTES // ir.itemsize(mm.a))
         return unless_given(tile=tile, copy=CP_ASYNC, stages=2, raster=8) if piped else knobs
     asked = form_asked(family, knobs)
     forms = [form for form, _ in computing(mm, asked)]
@@ -47,7 +49,8 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
     form, depth = forms[0], ROW_BYTES // ir.itemsize(mm.a)
     if family == "mma":
         warps = (2, 4) if form.d.bits == 64 else knobs.warps
-        return unless_given(tile=(*knobs.tile[:2], depth), warps=warps)
+        # A block that stays needn't look for its group from the first one on each time.
+        return unless_given(tile=(*knobs.tile[:2], depth), warps=warps, persist=mm.has_groups)
 
     rows, columns = knobs.tile[:2]
     if promotes(mm, form):  # the partial sums need registers too, so they come in two halves
@@ -63,7 +66,8 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
     rows, columns, depth = knobs.tile
     stage = (rows + columns) * depth * ir.itemsize(mm.a)
     waits = promotes(mm, form) or knobs.a_source == "reg"
-    shares_a = rows > columns or columns % (2 * LINES)
+    # Neighbours along M may be in different groups.
+    shares_a = rows > columns or columns % (2 * LINES) or (mm.has_groups and not mm.masks)
     return unless_given(
         stages=max(2, min(knobs.stages, (SM_90A.shared_bytes - STAGING_BYTES) // max(stage, 1))),
         in_flight=0 if waits else knobs.in_flight,

@@ -8,7 +8,7 @@ from tvm import s_tir
 
 from .. import marks
 from ..errors import ScheduleError
-from .helpers import through_workspace
+from .helpers import reads_in_place, through_workspace
 from .matmul import verb
 from .recognise import find_matmul
 
@@ -17,7 +17,7 @@ from .recognise import find_matmul
 def realign(sch: s_tir.Schedule, names: Iterable[str]) -> None:
     """Let these parameters lie anywhere. Apply it before any other verb.
 
-    TMA and cp.async need aligned rows, so a launch of its own first copies such an operand to
+    Wide copies need aligned rows, so a launch of its own first copies such an operand of a sum to
     padded workspace. Such a result is stored an element at a time.
     """
     wanted = [names] if isinstance(names, str) else list(names)
@@ -25,8 +25,8 @@ def realign(sch: s_tir.Schedule, names: Iterable[str]) -> None:
     if unknown := [name for name in wanted if name not in known]:
         raise ScheduleError(f"realign: {unknown[0]!r} is not one of {', '.join(known)}")
     mm = find_matmul(sch)
-    for operand in (mm.a, mm.b):
-        if operand.name in wanted:
-            through_workspace(mm, operand)
+    for side in "ab":
+        if getattr(mm, side).name in wanted and not reads_in_place(mm):
+            through_workspace(mm, side)
     root = sch.get_sblock(sch.mod[sch.func_working_on].body.block.name_hint)
     sch.annotate(root, marks.UNALIGNED, wanted)

@@ -12,6 +12,7 @@ from .. import ir, marks
 from .matmul import Block, Loop, Matmul, innermost, read_index, verb
 
 VECTOR_BYTES = 16
+SMALLEST_ASYNC_COPY = 4
 WARP_LANES, WARPS = 32, 8
 # At an array's edge each element takes a register, and 16 x 16 of them would spill.
 MOST_ROWS = 8
@@ -26,19 +27,26 @@ def repack(mm: Matmul) -> None:
     mm.once("tile")
     k = mm.sch.get(mm.block).iter_vars[-1].var
     for side, operand in zip("ab", mm.operands(), strict=True):
-        if not operand.indices[-1].same_as(k):
-            copy = through_workspace(mm, operand.source)
-            swapped = tirx.IndexMap.from_func(
-                lambda *at: [*at[:-2], at[-1], at[-2]], len(operand.indices), index_dtype="int32"
-            )
-            mm.sch.transform_layout(copy, ("write", 0), swapped, assume_injective_transform=True)
-            setattr(mm, side, mm.sch.get(copy).body.buffer)
+        if not operand.indices[-1].same_as(k) and side not in mm.masks:
+            through_workspace(mm, side, transposed=True)
 
 
-def through_workspace(mm: Matmul, operand: ir.Buffer) -> Block:
-    copy = mm.sch.cache_read(mm.block, mm.read_index(operand), "global", [mm.block])
+def through_workspace(mm: Matmul, side: str, transposed: bool = False) -> None:
+    """Read operand "a" or "b" from a copy, which a helper makes."""
+    sch, reader, operand = mm.sch, mm.masks.get(side, mm.block), getattr(mm, side)
+    copy = sch.cache_read(reader, read_index(sch, reader, operand), "global", [reader])
+    if transposed:
+        swapped = tirx.IndexMap.from_func(
+            lambda *at: [*at[:-2], at[-1], at[-2]], len(operand.shape), index_dtype="int32"
+        )
+        sch.transform_layout(copy, ("write", 0), swapped, assume_injective_transform=True)
     mm.helpers.append(copy)
-    return copy
+    setattr(mm, side, sch.get(copy).body.buffer)
+
+
+def reads_in_place(mm: Matmul) -> bool:
+    """What isn't a sum is slow enough for its operands to be copied an element at a time."""
+    return not mm.is_sum and ir.itemsize(mm.a) >= SMALLEST_ASYNC_COPY
 
 
 def launch(sch: s_tir.Schedule, block: Block) -> None:

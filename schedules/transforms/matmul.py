@@ -29,7 +29,9 @@ class Matmul:
     """A matmul in a schedule. Its blocks and loops are TVM's own, for stock primitives too.
 
     `a` is the operand that has the result's rows, and `extents` is (M, N, K). `i`, `j` and `k` are
-    the innermost loop of each axis. The other names appear as verbs make them.
+    the innermost loop of each axis. `masks` has, for "a" or "b", the block that zeroes that operand
+    outside a group's run of K. Unless it `is_sum`, zeros would change the result, and its `search`
+    may find each result's k. The other names appear as verbs make them.
     """
 
     tile_m: Loop
@@ -52,9 +54,13 @@ class Matmul:
         extents: tuple[ir.Expr, ir.Expr, ir.Expr],
         helpers: list[Block],
         elementwise: list[Block],
+        masks: dict[str, Block],
+        search: Block | None,
+        is_sum: bool,
     ) -> None:
         self.sch, self.block, self.extents = sch, block, extents
         self.helpers, self.elementwise = helpers, elementwise
+        self.masks, self.search, self.is_sum = masks, search, is_sum
         self.a, self.b = operands
 
     if not TYPE_CHECKING:
@@ -92,6 +98,14 @@ class Matmul:
 
     def read_index(self, buffer: ir.Buffer) -> int:
         return read_index(self.sch, self.block, buffer)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether each entry of the batch sums only a run of K, or keeps only a run of rows."""
+        last = [self.epilogue] if "epilogue" in vars(self) else self.elementwise[-1:]
+        stores = (self.sch.get(block).body for block in last)
+        is_batch = len(self.sch.get(self.block).writes[0].region) > 2
+        return is_batch and (bool(self.masks) or any(ir.chosen(store) for store in stores))
 
     def once(self, verb_name: str) -> None:
         if any(maker == verb_name and name in vars(self) for name, maker in _MADE_BY.items()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any, NoReturn
 
 import tvm
@@ -24,9 +25,18 @@ def find_matmul(sch: s_tir.Schedule) -> Matmul:
         raise ScheduleError("found no matmul: no block has a reduction axis, as in remap('SSR')")
     block = next((each for each in reductions if len(each.reads) > 1), reductions[0])
     a, b, axes = _read_product(block)
+    is_sum = _is_sum(block.body)
+    search = None if is_sum or not _searches(blocks[-1], block) else blocks.pop()
     helpers = _helpers(blocks[: _position(block, blocks)], {a.source, b.source})
     elementwise = [other for other in blocks if _position(other, [block, *helpers]) < 0]
     _check_dataflow(func, blocks, block, helpers, (a, b))
+    if search is not None and elementwise:
+        _refuse(search.body, "must come right after the product that it searches")
+    operands, masks = {"a": a.source, "b": b.source}, {}
+    for side, helper in product("ab", helpers if is_sum else []):
+        if helper.body.buffer.same_as(operands[side]) and (source := masked(helper)) is not None:
+            operands[side], masks[side] = source.source, sch.get_sblock(helper.name_hint)
+    helpers = [each for each in helpers if _position(each, [*map(sch.get, masks.values())]) < 0]
     found = sch.get_sblock(block.name_hint)
     order = [_position(axis, [own.var for own in block.iter_vars]) for axis in axes]
     if order != sorted(order):
@@ -35,7 +45,31 @@ def find_matmul(sch: s_tir.Schedule) -> Matmul:
     before, after = (
         [sch.get_sblock(each.name_hint) for each in group] for group in (helpers, elementwise)
     )
-    return Matmul(sch, found, (a.source, b.source), (m, n, k), before, after)
+    last = search and sch.get_sblock(search.name_hint)
+    sources = operands["a"], operands["b"]
+    return Matmul(sch, found, sources, (m, n, k), before, after, masks, last, is_sum)
+
+
+def masked(block: Any) -> ir.Expr | None:
+    """The load, if the block copies a matrix for each entry of a batch, with some of it zeroed."""
+    store, parts = block.body, ir.branches(block.body.value)
+    if parts is None or not isinstance(parts[1], ir.Load) or not ir.is_zero(parts[2]):
+        return None
+    load, own = parts[1], list(store.indices)
+    places = sorted(_position(index, own) for index in load.indices)
+    return load if len(own) == 3 and places == [1, 2] and covers(block, load) else None
+
+
+def _searches(block: Any, matmul: Any) -> bool:
+    """Whether it goes along K again for each of the matmul's results, and reads only what it did."""
+    axes, its_axes = ([*each.body.indices, *_reduced(each)] for each in (block, matmul))
+    if block.same_as(matmul) or len(axes) != len(its_axes) or not _spans(block, axes):
+        return False
+    value = ir.substitute(matmul.body.value, dict(zip(its_axes, axes, strict=True)))
+    wanted = [*ir.find(value, ir.Load), ir.element(block.body)]
+    loads = ir.find(block.body.value, ir.Load)
+    is_known = all(any(ir.same(x, load) for x in wanted) and covers(block, load) for load in loads)
+    return is_known and len(_reduced(block)) == 1 and ir.uses(loads, matmul.body.buffer)
 
 
 def _helpers(earlier: list[Any], operands: set[ir.Buffer]) -> list[Any]:
@@ -74,8 +108,7 @@ def _stray(body: ir.Stmt) -> ir.Stmt:
     """Of several statements, the first that is no matmul's update."""
 
     def is_update(stmt: ir.Stmt) -> bool:
-        products = ir.find(stmt, tirx.Mul, lambda product: len(ir.find(product, ir.Load)) > 1)
-        return bool(products)
+        return bool(ir.find(stmt, tirx.Mul, lambda node: len(ir.find(node, ir.Load)) > 1))
 
     parts = ir.statements(body)
     return next((stmt for stmt in parts if not is_update(stmt)), parts[-1])
@@ -91,17 +124,15 @@ def _read_product(block: Any) -> tuple[ir.Expr, ir.Expr, list[Any]]:
     axes = [*store.indices, *_reduced(block)]
     if len(store.indices) < 2 or len(_reduced(block)) != 1 or not _spans(block, axes):
         _refuse(store, "must sum over one axis, into an element that its other axes index")
-    sides = (store.value.a, store.value.b) if isinstance(store.value, tirx.Add) else ()
-    terms = [side for side in sides if not ir.same(side, total)]
-    if len(terms) != 1 or not _vanishes(terms[0]):
-        _refuse(store, "must add a product to what it stores; do the rest in a block after it")
+    loads = ir.find(store.value, ir.Load, lambda load: not ir.same(load, total))
+    if len(loads) == len(ir.find(store.value, ir.Load)):
+        _refuse(store, "must combine a term with what it stores, as in C[i, j] += ...")
     if not isinstance(block.init, tirx.BufferStore) or ir.find(block.init.value, ir.Load):
         _refuse(
             store if block.init is None else block.init,
             "must start from a constant, in T.init(); add a bias or beta * C in a block after it",
         )
     *batch, i, j, k = axes
-    loads = ir.find(terms[0], ir.Load)
     operands = []
     for axis in (i, j):
         own = [load for load in loads if _is_operand(load, batch, axis, k)]
@@ -122,6 +153,12 @@ def _is_operand(load: ir.Expr, batch: list[Any], outer: Any, k: Any) -> bool:
     leading, last = list(load.indices)[:-2], list(load.indices)[-2:]
     in_matrix = all(any(axis.same_as(index) for index in last) for axis in (outer, k))
     return in_matrix and all(any(axis.same_as(index) for axis in batch) for index in leading)
+
+
+def _is_sum(store: ir.Stmt) -> bool:
+    sides = (store.value.a, store.value.b) if isinstance(store.value, tirx.Add) else ()
+    terms = [side for side in sides if not ir.same(side, ir.element(store))]
+    return len(terms) == 1 and _vanishes(terms[0]) and not ir.uses(terms[0], store.buffer)
 
 
 def _vanishes(term: ir.Expr) -> bool:
@@ -162,9 +199,10 @@ def _check_dataflow(
             continue
         if _reduced(block) and not (is_helper and _sums_rows(block)):
             _refuse(store, "is a second reduction; build it as a function of its own")
-        if not _spans(block, [*store.indices, *_reduced(block)]) or not covers(
-            block, ir.element(store)
-        ):
+        # Entries of a batch may share an output, if each chooses the elements that it writes.
+        is_shared = ir.chosen(store) is not None and len(block.iter_vars) == len(store.indices) + 1
+        others = [block.iter_vars[0].var] if is_shared else _reduced(block)
+        if not _spans(block, [*store.indices, *others]) or not covers(block, ir.element(store)):
             _refuse(store, "is not elementwise: it must write each element of its buffer once")
         loads = [load for load in ir.find(store.value, ir.Load) if load.source in sums]
         for load in loads:

@@ -13,15 +13,20 @@ from .matmul import Matmul, verb
 
 
 @verb
-def load_registers(mm: Matmul) -> None:
-    """Each thread loads its operands 16 bytes at a time, and uses each for a row of its sums."""
+def load_registers(mm: Matmul, unroll: bool | None = None) -> None:
+    """Each thread loads its operands 16 bytes at a time, and uses each for a row of its sums.
+
+    `unroll` is for a step's loop over those loads. By default only sums of wide types get it:
+    anything else makes long chunks, which would crowd the code cache.
+    """
     sch = mm.sch
     if "copies" not in vars(mm):
         raise ScheduleError("registers are loaded from shared memory; call tile and stage first")
     i, j, k = mm.i, mm.j, mm.k
     extents = [int(sch.get(loop).extent) for loop in (i, j, k)]
     chunk, k = sch.split(k, [None, gcd(extents[2], vector_length(mm.a))])
-    sch.reorder(chunk, k, i, j)
+    # A search is helped by seeing what a whole chunk does to one result.
+    sch.reorder(chunk, *((k, i, j) if mm.search is None else (i, j, k)))
     for operand, copy, own in zip(mm.operands(), mm.copies, extents, strict=False):
         load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
         sch.compute_at(load, chunk, preserve_unit_loops=True)
@@ -34,5 +39,7 @@ def load_registers(mm: Matmul) -> None:
         mm.note(sch.get_loops(copy)[-2], marks.SKEW, own)
     for loop in (k, i, j, *sch.get_loops(mm.init)[-2:], *sch.get_loops(mm.epilogue)[-2:]):
         sch.unroll(loop)
-    if ir.itemsize(mm.a) >= 4:  # narrower types make long chunks, which would crowd the code cache
+    if (mm.is_sum and ir.itemsize(mm.a) >= 4) if unroll is None else unroll:
         sch.unroll(chunk)
+    else:
+        mm.note(chunk, marks.ROLLED, 1)

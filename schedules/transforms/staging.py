@@ -25,12 +25,14 @@ def stage(mm: Matmul, copy: str = marks.THREADS, swizzle: int = 0) -> None:
     sch = mm.sch
     mm.note(mm.step, marks.STAGES, 1)
     mm.copies = []
-    for operand, original in zip(mm.operands(), (mm.a, mm.b), strict=True):
+    for side, operand in zip("ab", mm.operands(), strict=True):
         block = sch.cache_read(mm.block, mm.read_index(operand.source), SHARED, [mm.block])
         sch.compute_at(block, mm.step, preserve_unit_loops=True)
-        if not operand.source.same_as(original):
-            (padding,) = sch.get_producers(block)
-            sch.compute_inline(padding)
+        while not ir.uses(sch.get(block).body.value, getattr(mm, side)):
+            # The padding, and then the mask.
+            (source,) = {read.source for read in sch.get(block).reads}
+            writers = (p for p in sch.get_producers(block) if ir.stores(sch.get(p), source))
+            sch.compute_inline(next(writers))
         rows = sch.get_loops(block)[-2]
         mm.note(rows, marks.COPY, copy)
         mm.note(rows, marks.SWIZZLE, swizzle)

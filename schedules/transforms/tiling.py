@@ -9,8 +9,9 @@ from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, marks
 from ..errors import ScheduleError
-from .helpers import launch, through_workspace
-from .matmul import Block, Matmul, count, counts, verb
+from .helpers import launch, reads_in_place, through_workspace
+from .matmul import Block, Matmul, count, counts, innermost, verb
+from .recognise import masked
 
 MAX_TILE = 1024
 MAX_RASTER = 1024
@@ -37,14 +38,19 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     if len(sch.get_loops(mm.block)) != len(batch) + 3:
         raise ScheduleError("tile needs one loop for each axis; split or fuse them afterwards")
 
-    for side, operand in (("a", mm.a), ("b", mm.b)):
-        if not ir.has_dense_rows(operand):  # no wide load could take it
-            setattr(mm, side, sch.get(through_workspace(mm, operand)).body.buffer)
+    if not mm.is_sum:  # K won't be padded, and TVM makes no tile deeper than its buffer
+        sizes[2] = min(sizes[2], ir.static(mm.extents[2]) or MAX_TILE)
+    for side in "ab":
+        if side in mm.masks and _transposes(sch.get(mm.masks[side])):
+            through_workspace(mm, side, transposed=True)
+        elif not ir.has_dense_rows(getattr(mm, side)) and not reads_in_place(mm):
+            through_workspace(mm, side)
     for helper in mm.helpers:
         launch(sch, helper)
 
     # Whole tiles only: copies will fill the excess with zeros, and stores will skip it.
-    sch.pad_einsum(mm.block, [1] * len(batch) + sizes)
+    # Zeros leave only a sum alone, so anything else gets a guard on K's last step instead.
+    sch.pad_einsum(mm.block, [1] * len(batch) + sizes[:2] + [sizes[2] if mm.is_sum else 1])
     output = _fold_epilogue(mm)
     mm.epilogue = sch.cache_write(mm.block, 0, REGISTERS)
 
@@ -64,13 +70,20 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     sch.reverse_compute_at(mm.epilogue, mm.worker_n, preserve_unit_loops=True)
     if output is not None:
         sch.reverse_compute_inline(output)
+    if mm.search is not None:
+        sch.reverse_compute_at(mm.search, mm.worker_n, preserve_unit_loops=True)
+        mm.note(innermost(sch, mm.search, -3), marks.SEARCH, 1)
     mm.init = sch.decompose_reduction(mm.block, mm.step)
+
+
+def _transposes(mask: Block) -> bool:
+    return not masked(mask).indices[-1].same_as(mask.body.indices[-1])  # type: ignore[union-attr]
 
 
 def _fold_epilogue(mm: Matmul) -> Block | None:
     """Inline all that follows the sum into the block that writes the output, if there is one."""
     sch = mm.sch
-    own = [sch.get(block) for block in mm.elementwise]
+    own = [sch.get(block) for block in [*mm.elementwise, mm.search] if block is not None]
     unpad = [
         block for block in sch.get_consumers(mm.block) if not any(map(sch.get(block).same_as, own))
     ]
@@ -124,7 +137,29 @@ def multicast(mm: Matmul, cluster: Sequence[int] = (2, 1)) -> None:
 @verb
 def split_k(mm: Matmul, parts: int) -> None:
     """Share each tile's steps among `parts` blocks. A second launch adds their sums, in order."""
-    mm.note(mm.step, marks.SPLIT, count("parts", parts, MAX_PARTS))
+    if count("parts", parts, MAX_PARTS) > 1 and (mm.has_groups or not mm.is_sum):
+        raise ScheduleError("only a plain sum can be split along K, with no groups; use 1 part")
+    mm.note(mm.step, marks.SPLIT, parts)
+
+
+@verb
+def walk_groups(mm: Matmul) -> None:
+    """Give each group only the tiles that hold its rows, or only the steps of its run of K.
+
+    Blocks read the groups' bounds as they go, so the host never needs them.
+    """
+    if not mm.has_groups:
+        raise ScheduleError(
+            "walk_groups needs a batch whose last block chooses each entry's rows, or whose"
+            " operands are masked along K"
+        )
+    mm.note(mm.tile_m, marks.GROUPS, 1)
+
+
+@verb
+def share_block(mm: Matmul, tiles: int) -> None:
+    """Let one block work on so many tiles side by side, where one would leave it too small."""
+    mm.note(mm.tile_m, marks.SHARE, count("tiles", tiles, MAX_THREADS))
 
 
 @verb

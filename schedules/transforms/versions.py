@@ -36,8 +36,12 @@ def _folded(stmt: ir.Stmt) -> ir.Stmt | None:
         if not isinstance(first, tirx.Bind):
             return None
         return _folded(ir.substitute(ir.seq(rest), {first.var: first.value}))
-    if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is not None:
-        one, other = _folded(stmt.then_case), _folded(stmt.else_case)
+    if isinstance(stmt, tirx.IfThenElse):
+        one = _folded(stmt.then_case)
+        if one is not None and stmt.else_case is None:
+            other = ir.assign(ir.element(one), ir.element(one))
+        else:
+            other = stmt.else_case and _folded(stmt.else_case)
         if one is None or other is None or not ir.same(ir.element(one), ir.element(other)):
             return None
         return ir.assign(ir.element(one), tirx.if_then_else(stmt.condition, one.value, other.value))
@@ -76,7 +80,8 @@ def _replaces_buffer(block: Any) -> bool:
     """A sum that starts from the buffer's old value has to stay in that buffer."""
     is_sum = any(axis.iter_type == axis.CommReduce for axis in block.iter_vars)
     starts_afresh = isinstance(block.init, tirx.BufferStore) and not ir.find(block.init, ir.Load)
-    return covers(block, ir.element(block.body)) and starts_afresh == is_sum
+    is_whole = covers(block, ir.element(block.body)) and ir.chosen(block.body) is None
+    return is_whole and starts_afresh == is_sum
 
 
 def _renamed(block: Any, read: dict[Any, Any], written: dict[Any, Any]) -> Any:

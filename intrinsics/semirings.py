@@ -1,0 +1,151 @@
+"""Tropical semirings in TIR: each exactly, and quickly for the values that allow it.
+
+The exact operations take several instructions, for NaN, infinities and overflow. On tame values
+the hardware's own add or multiply and its min or max give the same result.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from tvm import tirx
+
+from .dtypes import F32, F64, S32, S64, DType
+
+Expr = Any
+
+
+@dataclass(frozen=True)
+class Semiring:
+    """A result is the `best` of the `term`s along K. Integers' `worst` is a sum's infinity."""
+
+    maximises: bool
+    adds: bool
+    dtype: DType
+
+    @property
+    def name(self) -> str:
+        return f"{'max' if self.maximises else 'min'}-{'plus' if self.adds else 'mul'}"
+
+    @property
+    def worst(self) -> Expr:
+        if self.dtype.is_float:
+            return self._const(-self._sign * float("inf"))
+        return self._const(self._limits[not self.maximises])
+
+    def term(self, a: Expr, b: Expr) -> Expr:
+        if self.dtype.is_float:
+            return self.quick_term(a, b)
+        if not self.adds:
+            return self._saturated_product(a, b)
+        low, high = self._limits
+        low, high = map(self._const, (low + 1, high) if self.maximises else (low, high - 1))
+        room = low - tirx.min(a, 0), high - tirx.max(a, 0)  # so that no step can wrap round
+        clamped = a + tirx.min(tirx.max(b, room[0]), room[1])
+        return tirx.Select(tirx.any(a == self.worst, b == self.worst), self.worst, clamped)
+
+    def best(self, old: Expr, new: Expr) -> Expr:
+        """A NaN stays."""
+        if not self.dtype.is_float:
+            return self.quick_best(old, new)
+        return tirx.Select(tirx.any(self.quickly_beats(new, old), tirx.isnan(new)), new, old)
+
+    def matches(self, term: Expr, result: Expr) -> Expr:
+        """Whether this is a term that the result came from."""
+        is_equal = tirx.EQ(term, result)
+        return tirx.any(is_equal, tirx.isnan(term)) if self.dtype.is_float else is_equal
+
+    def beats(self, new: Expr, old: Expr) -> Expr:
+        is_better = self.quickly_beats(new, old)
+        if not self.dtype.is_float:
+            return is_better
+        return tirx.any(is_better, tirx.all(tirx.isnan(new), tirx.Not(tirx.isnan(old))))
+
+    def is_tame(self, x: Expr) -> Expr:
+        """Among tame operands no term is NaN, and no finite one is clamped."""
+        if self.dtype.is_float:
+            return self.quickly_beats(-self.worst, x) if self.adds else tirx.abs(x) < -self.worst
+        low, high = self._const(-self._reach), self._const(self._reach)
+        if not self.adds:
+            return tirx.all(low < x, x < high)
+        # One step further out, the infinity wraps round to the other side.
+        bits, one = x.astype(f"u{self.dtype.carrier}"), tirx.const(1, f"u{self.dtype.carrier}")
+        further = tirx.reinterpret(self.dtype.carrier, bits - one if self.maximises else bits + one)
+        if self.maximises:
+            return tirx.all(low <= further, x < high)
+        return tirx.all(low < x, further <= high)
+
+    @property
+    def recodes(self) -> bool:
+        """Whether `encoded`, `quick_worst` and `decoded` change anything."""
+        return self.adds and not self.dtype.is_float
+
+    def encoded(self, x: Expr) -> Expr:
+        """A tame operand, with its infinity brought in so far that two can be added."""
+        far = -4 * self._reach if self.maximises else 4 * self._reach - 1
+        return self.quick_best(x, self._const(far)) if self.recodes else x
+
+    @property
+    def quick_worst(self) -> Expr:
+        """Worse than every sum of finite operands, and no worse than any with an infinity."""
+        return self._const(-2 * self._sign * self._reach) if self.recodes else self.worst
+
+    def decoded(self, x: Expr) -> Expr:
+        return tirx.Select(x == self.quick_worst, self.worst, x) if self.recodes else x
+
+    def quick_term(self, a: Expr, b: Expr) -> Expr:
+        return a + b if self.adds else a * b
+
+    def quick_best(self, old: Expr, new: Expr) -> Expr:
+        if self.dtype == F64:  # fmax spends five more instructions on NaN
+            return tirx.Select(self.quickly_beats(new, old), new, old)
+        return (tirx.max if self.maximises else tirx.min)(old, new)
+
+    def quickly_beats(self, new: Expr, old: Expr) -> Expr:
+        return new > old if self.maximises else new < old
+
+    def _saturated_product(self, a: Expr, b: Expr) -> Expr:
+        low, high = self._limits
+        if self.dtype == S32:
+            wide = a.astype("int64") * b.astype("int64")
+            limits = tirx.const(low, "int64"), tirx.const(high, "int64")
+            return tirx.min(tirx.max(wide, limits[0]), limits[1]).astype("int32")
+        # Short of 1.5 x 2^63, which float64 can tell, a product wraps only into the wrong sign.
+        rough = a.astype("float64") * b.astype("float64")
+        wrapped = tirx.reinterpret("int64", a.astype("uint64") * b.astype("uint64"))
+        far, zero = tirx.const(1.5 * 2.0**63, "float64"), tirx.const(0, "float64")
+        too_high = tirx.any(rough > far, tirx.all(rough > zero, wrapped < 0))
+        too_low = tirx.any(rough < -far, tirx.all(rough < zero, wrapped > 0))
+        lowest = tirx.Select(too_low, self._const(low), wrapped)
+        return tirx.Select(too_high, self._const(high), lowest)
+
+    @property
+    def _reach(self) -> int:
+        """A tame integer is smaller than this, or infinite."""
+        bits: int = self.dtype.bits - 4 if self.adds else self.dtype.bits // 2 - 1
+        return 1 << bits
+
+    @property
+    def _limits(self) -> tuple[int, int]:
+        half = 1 << self.dtype.bits - 1
+        return -half, half - 1
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.maximises else -1
+
+    def _const(self, value: float) -> Expr:
+        return tirx.const(value, self.dtype.carrier)
+
+
+SEMIRINGS = [
+    Semiring(*kind, dtype)
+    for kind, dtype in product(((True, True), (False, True), (True, False)), (F32, F64, S32, S64))
+]
+
+
+def lookup(name: str, dtype: DType) -> Semiring:
+    (found,) = (each for each in SEMIRINGS if (each.name, each.dtype) == (name, dtype))
+    return found

@@ -1,0 +1,109 @@
+"""Narrowing the search for the first k that gave each result.
+
+Keeping k up to date would double the cost of every term. So the loop over K only notes the last
+chunk in which each result changed, and afterwards the search looks at that chunk alone.
+"""
+
+from __future__ import annotations
+
+from itertools import permutations
+
+from tvm import tirx
+
+from intrinsics.semirings import Semiring
+
+from .. import ir, marks
+from ..ir import Expr, Stmt
+from .launches import per_launch
+from .nests import Nest
+from .stores import outputs
+from .updates import Update
+
+
+@per_launch
+def narrow_search(launch: Stmt) -> Stmt:
+    """A search that we can't be sure of is left to go through all of K."""
+    searches, update = ir.noted(launch, marks.SEARCH), Update.read(launch)
+    ring = update and update.semiring
+    if not searches or update is None or ring is None:
+        return launch
+    (search,), sums = searches, update.store.buffer
+    loops, body = ir.nest(search)
+    test, init = ir.find(body, tirx.IfThenElse)[-1], ir.stores(launch, sums)[0]
+    epilogue, first_k = Nest.read(outputs(launch)[0]), _first_k(update)
+    start = ir.find(body, tirx.BufferStore)[0]
+    starts_past_k = ir.same(start.value, loops[-1].extent)
+    is_known = epilogue and len(loops) == 3 and starts_past_k and ir.same(init.value, ring.worst)
+    if not is_known or first_k is None or not _finds_first(test, loops[-1].loop_var, ring):
+        return launch
+    assert epilogue is not None
+    store = test.then_case
+
+    chunk = update.loops_along_k[-1]
+    winners = ir.declare("winning_chunk", sums.shape, "int32", "local")
+    earlier, winner = tirx.Var("earlier", str(sums.dtype)), winners[tuple(update.total.indices)]
+    note = ir.assign(winner, tirx.Select(ring.beats(update.total, earlier), first_k, winner))
+    launch = ir.swap(launch, chunk, ir.seq(tirx.Bind(earlier, update.total), chunk, note))
+    launch = ir.swap(launch, init, ir.seq(init, ir.assign(winners[tuple(init.indices)], 0)))
+    launch = ir.reallocate(launch, sums, tirx.AllocBuffer(sums), tirx.AllocBuffer(winners))
+
+    row, column, k = (loop.loop_var for loop in loops)
+    winner, found = winners[row, column], ir.declare("found", (1,), "int32", "local")[0]
+    matches = ir.relocate(test.condition, epilogue.store.buffer, lambda _: sums[row, column])
+
+    def look(back: Expr) -> Stmt:
+        # Backwards, so that the first match stays. With no other, the chunk's last k is the one.
+        at = tirx.min(winner + (chunk.extent - 2 - back), loops[-1].extent - 1)
+        return ir.assign(found, tirx.Select(ir.substitute(matches, {k: at}), at, found))
+
+    guard = body.condition if isinstance(body, tirx.IfThenElse) else None
+    looking = ir.when(
+        guard,
+        tirx.AllocBuffer(found.source),
+        ir.assign(found, winner + (chunk.extent - 1)),
+        ir.unrolled("back", int(chunk.extent) - 1, look),
+        ir.assign(winner, found),
+    )
+    writing = ir.when(guard, ir.assign(ir.element(store), winner.astype(str(store.buffer.dtype))))
+    return ir.swap(launch, search, ir.seq(_unrolled(loops[:2], x) for x in (looking, writing)))
+
+
+def _finds_first(test: Stmt, k: Expr, ring: Semiring) -> bool:
+    """Whether it is `if the term matches the result: index = min(index, k)`."""
+    loads = {load.source: load for load in ir.find(test.condition, ir.Load)}.values()
+    operands, results = ([x for x in loads if ir.uses(x, k) == has] for has in (True, False))
+    store = test.then_case
+    if not isinstance(store, tirx.BufferStore) or (len(operands), len(results)) != (2, 1):
+        return False
+    wanted = (ring.matches(ring.term(*pair), results[0]) for pair in permutations(operands))
+    is_least = ir.same(store.value, tirx.min(ir.element(store), k))
+    return is_least and any(ir.same(test.condition, each) for each in wanted)
+
+
+def _first_k(update: Update) -> Expr | None:
+    """Of the innermost loop, if that runs along K and the loops take K in order."""
+    loops = update.loops_along_k
+    if not loops or ir.find(loops[-1].body, tirx.For):
+        return None
+    # A loop steps through the tile in shared memory, or through the registers loaded from it.
+    places = [sum(list(load.indices)[-2:]) for load in (update.tile_loads[0], update.operands[0])]
+
+    def stride(loop: Stmt) -> int | None:
+        var = loop.loop_var
+        place = next((place for place in places if ir.uses(place, var)), var)
+        return ir.static(ir.simplify(ir.substitute(place, {var: var + 1}) - place))
+
+    turning = [loop for loop in loops if ir.static(loop.extent) != 1]
+    first, span = ir.const(0), 1
+    for loop in reversed(turning):
+        if stride(loop) != span:
+            return None
+        first += 0 if loop.same_as(loops[-1]) else loop.loop_var * span
+        span *= int(loop.extent)
+    return update.step.loop_var * span + first
+
+
+def _unrolled(loops: list[Stmt], body: Stmt) -> Stmt:
+    for loop in reversed(loops):
+        body = tirx.For(loop.loop_var, 0, loop.extent, tirx.ForKind.UNROLLED, body)
+    return body

@@ -1,0 +1,97 @@
+"""A semiring's exact operations are slow, so a block first tries the quick ones.
+
+It tests each value as it arrives in shared memory. If any was not tame, it does the tile again
+exactly. So the operands need no scan of their own, and only such tiles pay.
+"""
+
+from __future__ import annotations
+
+from math import gcd
+
+from tvm import tirx
+from tvm.backend.cuda.op import cuda_syncthreads_or
+
+from intrinsics.descriptors import UNIT
+from intrinsics.semirings import Semiring
+from intrinsics.sync import BlockSync
+
+from .. import ir
+from ..ir import Buffer, Expr, Stmt
+from . import launches
+from .launches import per_launch
+from .updates import Update
+
+
+@per_launch
+def speculate(launch: Stmt) -> Stmt:
+    update = Update.read(launch)
+    ring = update and update.semiring
+    # A ring that TMA fills has no moment at which the whole block may change a tile.
+    if update is None or ring is None or launches.sections(launch, launches.SIGNAL):
+        return launch
+    sums, step = update.store.buffer, update.step
+    (tile,) = ir.find(launch, tirx.SeqStmt, lambda node: any(map(step.same_as, node.seq)))
+    parts = list(tile.seq)
+    first = next(n for n, stmt in enumerate(parts) if ir.stores(stmt, sums))
+    end = next(n for n, stmt in enumerate(parts) if _writes_global(stmt))
+    (start,) = ir.stores(parts[first], sums)
+    if not ir.same(start.value, ring.worst):
+        return launch
+    summing = ir.seq(parts[first:end])
+
+    is_tame = ir.declare("is_tame", (1,), "bool", "local")[0]
+    tests = [_test_tile(load, ring, is_tame, launch) for load in update.tile_loads]
+    quick_work = ir.seq(tests, [BlockSync()()] * ring.recodes, _quick(update, ring))
+    quick = ir.swap(summing, update.work, quick_work)
+    quick = ir.swap(quick, start, ir.assign(ir.element(start), ring.quick_worst))
+    each = ir.element(start)
+    decode = ir.inside_loops(ir.nest(parts[first])[0], ir.assign(each, ring.decoded(each)))
+    slow_step = ir.swap(step.body, update.work, update.rolled(update.work))
+    exact = ir.swap(summing, step, ir.loop(step.loop_var, step.extent, slow_step))
+    both = ir.seq(
+        tirx.AllocBuffer(is_tame.source),
+        ir.assign(is_tame, tirx.const(True, "bool")),
+        quick,
+        [decode] * ring.recodes,
+        ir.when(cuda_syncthreads_or(tirx.Not(is_tame).astype("int32")) != 0, exact),
+    )
+    return ir.swap(launch, tile, ir.seq(parts[:first], both, parts[end:]))
+
+
+def _writes_global(stmt: Stmt) -> bool:
+    return bool(ir.find(stmt, tirx.BufferStore, lambda store: store.buffer.scope() == "global"))
+
+
+def _quick(update: Update, ring: Semiring) -> Stmt:
+    total = update.total
+    store = ir.assign(total, ring.quick_best(total, ring.quick_term(*update.operands)))
+    work = ir.swap(update.work, update.store, store)
+    for earlier in ir.find(work, tirx.Bind, lambda bind: ir.same(bind.value, total)):
+        exact, quick = ring.beats(total, earlier.var), ring.quickly_beats(total, earlier.var)
+        work = ir.replace(work, exact, quick)
+    return work
+
+
+def _test_tile(load: Expr, ring: Semiring, is_tame: Expr, launch: Stmt) -> Stmt:
+    """The block's threads share out the slot that this load is from, and encode it in place."""
+    tile: Buffer = load.source
+    _, rows, columns = ir.static_shape(tile)
+    lanes = gcd(columns, UNIT // ir.itemsize(tile))
+    piece = ir.declare("piece", (lanes,), tile.dtype, "local")
+    values = [piece[n] for n in range(lanes)]
+
+    def vector(first: Expr) -> Expr:
+        return tirx.Ramp(ir.const(first), 1, lanes) if lanes > 1 else first
+
+    def test(number: Expr) -> Stmt:
+        row, column = number // (columns // lanes), number % (columns // lanes) * lanes
+        there, here = tile[load.indices[0], row, vector(column)], piece[vector(0)]
+        encode = [ir.assign(value, ring.encoded(value)) for value in values], ir.assign(there, here)
+        return ir.seq(
+            tirx.AllocBuffer(piece),
+            ir.assign(here, there),
+            ir.assign(is_tame, tirx.all(is_tame, *map(ring.is_tame, values))),
+            encode * ring.recodes,
+        )
+
+    return launches.shared_out(launch, rows * columns // lanes, test)

@@ -1,0 +1,77 @@
+"""Reading the statement by which a thread on its own folds each term into its results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import permutations
+
+from tvm import tirx
+
+from intrinsics.semirings import SEMIRINGS, Semiring
+
+from .. import ir, marks
+from ..ir import Expr, Stmt
+
+
+@dataclass(frozen=True)
+class Update:
+    """`store` lies in `work`, which is a statement of the loop `step`."""
+
+    step: Stmt
+    work: Stmt
+    store: Stmt
+
+    @classmethod
+    def read(cls, launch: Stmt) -> Update | None:
+        found = [
+            cls(step, work, store)
+            for step in ir.noted(launch, marks.STAGES)
+            for work in ir.statements(step.body)
+            for store in ir.find(work, tirx.BufferStore)
+            if len(store.indices) == 2 and ir.uses(store.value, store.buffer)
+        ]
+        found = [update for update in found if len(update.operands) == 2]
+        return found[0] if len(found) == 1 else None
+
+    @property
+    def total(self) -> Expr:
+        return ir.element(self.store)
+
+    @property
+    def operands(self) -> list[Expr]:
+        loads = ir.find(self.store.value, ir.Load)
+        others = {load.source: load for load in loads if not ir.same(load, self.total)}
+        return list(others.values())
+
+    @property
+    def semiring(self) -> Semiring | None:
+        """The one whose exact operations the statement spells."""
+        operands = self.operands
+        types = {str(load.source.dtype) for load in (self.total, *operands)}
+        rings = [ring for ring in SEMIRINGS if {ring.dtype.carrier} == types]
+        for ring in rings:
+            values = (ring.best(self.total, ring.term(*pair)) for pair in permutations(operands))
+            if any(ir.same(value, self.store.value) for value in values):
+                return ring
+        return None
+
+    @property
+    def loops_along_k(self) -> list[Stmt]:
+        """Those round the store within a step, outermost first."""
+        loops = ir.find(self.work, tirx.For, lambda loop: ir.stores(loop, self.store.buffer))
+        return [loop for loop in loops if not ir.uses(self.total, loop.loop_var)]
+
+    @property
+    def tile_loads(self) -> list[Expr]:
+        """A load from each operand's tile in shared memory."""
+        loads = ir.find(self.work, ir.Load, lambda load: load.source.scope().startswith("shared"))
+        return list({load.source: load for load in loads}.values())
+
+    def rolled(self, work: Stmt) -> Stmt:
+        """`work` with its outer loop not unrolled, if no registers are indexed by it."""
+        if not isinstance(work, tirx.For):
+            return work
+        registers = ir.find(work, ir.Load, lambda load: load.source.scope() == "local")
+        if ir.uses(registers, work.loop_var):
+            return work
+        return ir.loop(work.loop_var, work.extent, work.body, notes={marks.ROLLED: 1})
