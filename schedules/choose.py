@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -13,7 +13,7 @@ from intrinsics.dtypes import F32, F64, DType
 
 from . import cost
 from .cost import Tiling, Work
-from .problem import Problem
+from .problem import GROUPED, TROPICAL, Problem
 
 _NARROW_F64 = "mma:form=mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
 
@@ -25,6 +25,12 @@ _LEAST_STEPS = 4
 _MOST_STAGES = 8
 # What the model can't see favours the recipe's own tile, so another must win by this much.
 _MARGIN = 0.97
+_MMA_BLOCK_BYTES = 97 * 1024
+
+# A tile's side, the threads along it, and roughly the share of their time left for the terms.
+_TROPICAL_TILES = ((128, 16, 0.9), (64, 8, 0.8), (32, 8, 0.6), (16, 4, 0.4))
+_LEAST_THREADS = 128
+_STEPS_PER_CYCLE = 64
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,12 @@ def ranked(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> l
 
     Tiles are fitted to a Problem's shape, if there is a GPU whose `sm_count` they can fill.
     """
+    if isinstance(program, Problem) and program.op == TROPICAL:
+        return _tropical(program, arch, sm_count)
     operand = program.dtype if isinstance(program, Problem) else _tensor_core_type(program)
     family = _family(operand, arch)
+    if isinstance(program, Problem) and program.op == GROUPED:
+        return [_grouped(family, arch)]
     if family.spec != "wgmma" or sm_count is None or not isinstance(program, Problem):
         return [family]
     work = _work(program)
@@ -72,6 +82,34 @@ def _family(operand: DType, arch: Arch) -> Choice:
         return Choice(spec, None, "only mma takes fp64")
     spec = "wgmma" if arch.has_wgmma else "mma"
     return Choice(spec, None, f"the fastest family that {arch} has")
+
+
+def _grouped(family: Choice, arch: Arch) -> Choice:
+    """The groups' sizes aren't known here, so there is nothing to fit a tile to."""
+    if family.spec == "mma" and arch.sm_shared_bytes >= 2 * _MMA_BLOCK_BYTES:
+        return replace(family, spec="mma:blocks_per_sm=2")
+    return family
+
+
+def _tropical(problem: Problem, arch: Arch, sm_count: int | None) -> list[Choice]:
+    """Tiles by the work that they make, padding included, over how well each feeds its threads."""
+    if not arch.has_cp_async:
+        return [_family(problem.dtype, arch)]
+    (m, n, k), item = problem.shape, problem.dtype.bits // 8
+    deepest = cost.ROW_BYTES // item
+    choices = []
+    for side, threads, efficiency in _TROPICAL_TILES:
+        is_crowded = side > 32 and (item == 8 or problem.argmax)  # in the registers
+        columns = side // (1 + is_crowded)
+        tiles = (problem.batch or 1) * cost.ceil_div(m, side) * cost.ceil_div(n, columns)
+        share = max(_LEAST_THREADS // threads**2, 1)
+        work = cost.ceil_div(cost.ceil_div(tiles, share), sm_count or 1) * share * side * columns
+        depth = deepest // 2 if k <= deepest // 2 or share > 2 else deepest
+        knobs = f"tile={side}x{columns}x{depth},threads={threads}x{threads},share={share}"
+        spec = f"simt:{knobs},copy=cp.async,stages={1 + (k > depth)},raster=8"
+        reason = f"{tiles:,} tiles of {side} x {columns} waste least on padding and idle SMs"
+        choices.append(Choice(spec, work * k / efficiency / _STEPS_PER_CYCLE, reason))
+    return sorted(choices, key=lambda choice: choice.cycles or 0)
 
 
 def _work(problem: Problem) -> Work:

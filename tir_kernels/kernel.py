@@ -54,7 +54,7 @@ class Kernel:
         self._shown = self._at(None, problem.shape)[0] if problem else self._any_shape
 
     def __call__(self, *arrays: Any, backend: str = "auto") -> None:
-        self._any_shape(*arrays, backend=backend)
+        self._any_shape.call(arrays, backend)
 
     @property
     def program(self) -> tirx.PrimFunc:

@@ -22,8 +22,8 @@ class Problem(problem.Problem):
         return program_for(self._of_any_size())
 
     def _of_any_size(self) -> Problem:
-        ones = {"batch": self.batch and 1, "groups": self.groups and 1}
-        return replace(self, shape=(1, 1, 1), arch=None, **ones)
+        batch, groups = self.batch and 1, self.groups and 1
+        return replace(self, shape=(1, 1, 1), arch=None, batch=batch, groups=groups)
 
 
 @cache

@@ -55,5 +55,5 @@ def problem_at(problem: Problem, sizes: Mapping[str, int], shape: ShapeLike | No
     is_named = shape is None or isinstance(shape, Mapping)
     k = problem.shape[2] if is_named else parse_shape(shape, per_word)[2]  # type: ignore[arg-type]
     k = k if -(-k // per_word) == words else words * per_word
-    counts = {"batch": sizes.get(BATCH), "groups": sizes.get(GROUPS)}
-    return replace(problem, shape=(m, n, k), arch=None, **counts)
+    batch, groups = sizes.get(BATCH), sizes.get(GROUPS)
+    return replace(problem, shape=(m, n, k), arch=None, batch=batch, groups=groups)

@@ -22,8 +22,14 @@ _SCALARS = ("int32", "uint32", "float32")
 
 
 def legible(kernel: tirx.PrimFunc) -> tirx.PrimFunc:
-    body = _name_thread(_use_scalars(kernel.body))
+    body = _name_thread(_use_scalars(ir.rewrite(kernel.body, tirx.IntImm, _as_int)))
     return kernel.with_body(_drop_alignments(body))
+
+
+def _as_int(number: Any) -> Any:
+    """In C, -2147483648 is a long, for which min and max are ambiguous."""
+    is_least = str(number.ty.dtype) == "int32" and number.value == -(2**31)
+    return tirx.Cast("int32", tirx.const(number.value, "int64")) if is_least else None
 
 
 def _plain_arrays(body: Stmt) -> list[Buffer]:

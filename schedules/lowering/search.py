@@ -24,7 +24,7 @@ from .updates import Update
 def narrow_search(launch: Stmt) -> Stmt:
     """A search that we can't be sure of is left to go through all of K."""
     searches, update = ir.noted(launch, marks.SEARCH), Update.read(launch)
-    ring = update and update.semiring
+    ring = update.semiring if update else None
     if not searches or update is None or ring is None:
         return launch
     (search,), sums = searches, update.store.buffer

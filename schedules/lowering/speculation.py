@@ -25,7 +25,7 @@ from .updates import Update
 @per_launch
 def speculate(launch: Stmt) -> Stmt:
     update = Update.read(launch)
-    ring = update and update.semiring
+    ring = update.semiring if update else None
     # A ring that TMA fills has no moment at which the whole block may change a tile.
     if update is None or ring is None or launches.sections(launch, launches.SIGNAL):
         return launch

@@ -32,7 +32,7 @@ def packed_pair(work: Elementwise, value: Expr, thread: Expr, pair: Expr) -> Exp
 
 
 def output_origin(nest: Nest, row: Any, column: Any) -> Expr | None:
-    """Where the nest's tile starts, if it is untransposed and only edges and `row_bounds` clip it."""
+    """Where the nest's tile starts, if it is untransposed and clipped by edges or `row_bounds`."""
     element = ir.element(nest.store)
     others = [guard for guard in nest.guards if not _bounds_rows(guard, nest, row, column)]
     return nest.origin(element, row, column) if only_bounds(others, element) else None

@@ -38,8 +38,8 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
         # With no tensor cores to move on to, wide types get the pipeline that the next rungs add.
         wide = ir.itemsize(mm.a) >= 4
         piped = wide and "tile" not in given and "copy" not in given
-        # A winning k beside each 64-bit result leaves room for only half as many.
-        is_crowded = ir.itemsize(mm.a) == 8 and not mm.is_sum
+        # The registers hold only half as many results beside a winning k, or a 64-bit term.
+        is_crowded = mm.search is not None or (ir.itemsize(mm.a) == 8 and not mm.is_sum)
         tile = (knobs.tile[0], knobs.tile[1] // (1 + is_crowded), ROW_BYTES // ir.itemsize(mm.a))
         return unless_given(tile=tile, copy=CP_ASYNC, stages=2, raster=8) if piped else knobs
     asked = form_asked(family, knobs)

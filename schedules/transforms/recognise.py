@@ -61,7 +61,7 @@ def masked(block: Any) -> ir.Expr | None:
 
 
 def _searches(block: Any, matmul: Any) -> bool:
-    """Whether it goes along K again for each of the matmul's results, and reads only what it did."""
+    """Whether it goes along K again for each of the matmul's results, over the same operands."""
     axes, its_axes = ([*each.body.indices, *_reduced(each)] for each in (block, matmul))
     if block.same_as(matmul) or len(axes) != len(its_axes) or not _spans(block, axes):
         return False

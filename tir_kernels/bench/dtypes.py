@@ -10,7 +10,7 @@ from typing import Any
 
 from ..conformance.workers import Lost, Workers
 from ..errors import KernelFault
-from ..golden import product
+from ..golden import problems, product
 from ..golden.check import require_right
 from ..golden.guarded import run_guarded
 from ..kernel import Kernel, build
@@ -59,7 +59,7 @@ def prepare(task: tuple[Problem, str | None, bool], backend: str = "gpu") -> Row
     kernel = build(problem, schedule)
     row: Row = {"ok": True, "schedule": kernel.schedule, "checked": {}}
     executable, sizes = kernel._at(None, problem.shape)
-    for case in product.cases.__wrapped__(problem, 0) if checked else ():
+    for case in problems.cases.__wrapped__(problem, 0) if checked else ():
         with gpu_lock():
             signal.alarm(_HUNG_SECONDS)  # ends the process, or the lock would stop every line
             try:

@@ -71,8 +71,11 @@ def prepared(contenders: Sequence[Contender]) -> Iterator[list[Enqueue]]:
         driver.synchronize(stream())
 
 
-def alternate(calls: Sequence[Enqueue], rounds: int) -> list[float]:
-    """Median seconds a call. Each call puts its work on `stream()`; use it inside `with gpu:`."""
+def alternate(calls: Sequence[Enqueue], rounds: int, scale: float = 1) -> list[float]:
+    """Median seconds a call. Each call puts its work on `stream()`; use it inside `with gpu:`.
+
+    `scale` shortens the bursts and the rests alike.
+    """
     with ExitStack() as stack:
         events = [call(cu.cuEventCreate, 0) for _ in range(2)]
         for event in events:
@@ -96,13 +99,14 @@ def alternate(calls: Sequence[Enqueue], rounds: int) -> list[float]:
             enqueue(0)  # loads the module; cuBLAS makes its handle and workspace
             trial = stack.enter_context(_captured(enqueue, 2))
             estimate = min(seconds(enqueue, trial) for _ in range(2)) / 2
-            count = min(max(round(BURST_SECONDS / max(estimate, 1e-7)), 1), MAX_LAUNCHES)
+            wanted = round(scale * BURST_SECONDS / max(estimate, 1e-7))
+            count = min(max(wanted, 1), MAX_LAUNCHES)
             bursts.append((enqueue, stack.enter_context(_captured(enqueue, count)), count))
         samples: list[list[float]] = [[] for _ in calls]
         for turn, place in itertools.product(range(rounds), range(len(calls))):
             which = (turn + place) % len(calls)
             enqueue, graph, count = bursts[which]
-            time.sleep(REST_SECONDS)
+            time.sleep(scale * REST_SECONDS)
             samples[which].append(seconds(enqueue, graph) / count)
         return [statistics.median(times) for times in samples]
 

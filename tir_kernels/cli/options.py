@@ -44,7 +44,11 @@ class ProblemFlags:
 
     op: Annotated[
         str | None,
-        Option("--op", metavar="matmul|binary", help="Default: binary for b1, else matmul."),
+        Option(
+            "--op",
+            metavar="matmul|binary|grouped|tropical",
+            help="Default: what the other flags imply, or else matmul.",
+        ),
     ] = None
     dtype: Annotated[
         str | None,
@@ -52,7 +56,7 @@ class ProblemFlags:
             "--dtype",
             metavar="TYPE[,TYPE]",
             help="Of A and B: fp64, fp32, tf32, fp16 (default), bf16, e4m3, e5m2, int8, uint8,"
-            " int4, uint4 or b1.",
+            " int4, uint4 or b1. Grouped: bf16 by default. Tropical: fp32, fp64, int32 or int64.",
         ),
     ] = None
     shape: Shape = None
@@ -96,15 +100,37 @@ class ProblemFlags:
         int | None,
         Option("--batch", metavar="N", help="So many products of this shape, in one launch."),
     ] = None
+    groups: Annotated[
+        int | None, Option("--groups", metavar="N", help="For grouped: how many. Default: 8.")
+    ] = None
+    split: Annotated[
+        str | None,
+        Option("--split", metavar="rows|k", help="For grouped: what they divide. Default: rows."),
+    ] = None
+    semiring: Annotated[
+        str | None,
+        Option(
+            "--semiring",
+            metavar="max-plus|min-plus|max-mul",
+            help="For tropical. Default: max-plus.",
+        ),
+    ] = None
+    argmax: Annotated[
+        bool | None, Option("--argmax", help="For tropical: also give each result's first k.")
+    ] = None
     arch: Arch = None
 
     @property
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
+    @property
+    def is_grouped(self) -> bool:
+        return bool(self.groups or self.split) or str(self.op).strip().lower() == "grouped"
+
     def problem(self, **defaults: Any) -> Problem:
         """`defaults` stand in for flags that weren't given. Alone, --precision implies fp32."""
-        implied = {"dtype": "fp32"} if self.precision else {}
+        implied: dict[str, Any] = {"dtype": "fp32"} if self.precision else {}
         return Problem(**implied | defaults | self.given)
 
 

@@ -45,12 +45,14 @@ def run(
     problem = flags.problem(shape=1) if flags.dtype or not a else Problem(arch=flags.arch)
     if (a is None) != (b is None) or (out and not a):
         raise ValueError("--a and --b go together, and --out needs them")
+    if out and flags.argmax:
+        raise ValueError("--out saves the values alone; drop --argmax, or use Python")
     if reference and not program:
         raise ValueError("--reference goes with --program")
     if a and program:
         raise ValueError("--a and --b are for the built-in matmul; call a --program from Python")
-    if a and flags.batch:
-        raise ValueError("--a and --b are one matrix each; drop --batch, or call tirk.matmul")
+    if a and (flags.batch or flags.is_grouped):
+        raise ValueError("--a and --b are one matrix each; for a batch or groups, use Python")
 
     from ..bench.race import benchmark
     from ..kernel import best
@@ -119,7 +121,16 @@ def build_kernel(
 
     if not program:
         return build(problem, files.load_schedule(schedule))
-    for flag in ("precision", "accumulate", "bitop", "batch"):
+    for flag in (
+        "precision",
+        "accumulate",
+        "bitop",
+        "batch",
+        "groups",
+        "split",
+        "semiring",
+        "argmax",
+    ):
         if flag in flags.given:
             raise ValueError(f"a --program says for itself what it computes; drop --{flag}")
     func = files.load_program("--program", program)
@@ -154,11 +165,12 @@ def _from_files(
     held = left.dtype.name, right.dtype.name
     if not flags.dtype:
         try:
-            Problem(dtype=held)
-        except ValueError:
+            flags.problem(dtype=held, shape=1)
+        except ValueError as error:
             names = ["unnamed bytes" if name == "void8" else name for name in held]
             raise TypeError(
                 f"the files hold {names[0]} and {names[1]}; add --dtype, for the type to multiply"
+                f" ({error})"
             ) from None
     shape = left.shape[0], right.shape[1], left.shape[1]
     problem = flags.problem(dtype=held, shape=shape)
@@ -172,13 +184,13 @@ def _from_files(
 def _check_operands(
     kernel: Kernel, problem: Problem, operands: list[Any], backend: str, out: Path | None
 ) -> dict[str, str]:
-    from ..golden import check, product
+    from ..golden import check, product, tropical
     from . import matrices
 
     executable, sizes = kernel._at(None, problem.shape)
     check.backend_for(executable, sizes, backend)
-    case = product.case_of(problem, operands, "your data")
-    (result,) = check.verify(executable, sizes, case, backend).values()
+    case = (tropical if problem.semiring else product).case_of(problem, operands, "your data")
+    result, *_ = check.verify(executable, sizes, case, backend).values()
     if out:
         matrices.save(out, result)
     return {case.data: case.how}

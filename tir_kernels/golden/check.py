@@ -18,7 +18,7 @@ from ..runtime.arrays import Array
 from ..runtime.executable import Executable
 from ..runtime.signature import Names, Sizes
 from ..shapes import ShapeLike, problem_at
-from . import inputs, loops, product, program
+from . import inputs, loops, problems, program
 from .expected import Case, Interval, describe_failure
 from .guarded import run_guarded
 
@@ -152,6 +152,6 @@ def _cases(
     given = [sizes.get(p.name) if p.dims is None else p.shape(sizes) for p in signature.parameters]
     bound = theirs.bind(given)
     if isinstance(reference, Problem):
-        return product.cases(problem_at(reference, bound, shape), seed)
+        return problems.cases(problem_at(reference, bound, shape), seed)
     with np.errstate(all="ignore"):
         return program.cases(func, tuple(bound.items()), seed)

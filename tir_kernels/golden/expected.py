@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 from ..runtime.arrays import Array
 from .inputs import is_poison
 
+EDGE = 8
 _MAP_ROWS, _MAP_COLUMNS, _EXAMPLES = 16, 64, 4
 
 
@@ -42,6 +44,63 @@ class Interval:
     def __str__(self) -> str:
         low, high = _spelled(self.low), _spelled(self.high)
         return low if low == high else f"{low} to {high}"
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The edges and some other rows and columns, in full. `interval` takes rows and columns.
+
+    If poison `is_never_right`, an element that was never written shows anywhere.
+    """
+
+    interval: Callable[[Any, Any], Interval]
+    rows: Array
+    columns: Array
+    in_rows: Interval
+    in_columns: Interval
+    is_never_right: bool
+
+    @classmethod
+    def of(
+        cls,
+        shape: tuple[int, int],
+        interval: Callable[[Any, Any], Interval],
+        count: int,
+        is_never_right: bool,
+    ) -> Sampled:
+        rng = np.random.default_rng(0)
+        rows, columns = (
+            np.unique(np.r_[-EDGE:EDGE, rng.integers(0, extent, count)] % extent)
+            for extent in shape
+        )
+        intervals = interval(rows, slice(None)), interval(slice(None), columns)
+        return cls(interval, rows, columns, *intervals, is_never_right)
+
+    def wrong(self, got: Array) -> Array:
+        wrong = is_poison(got) & self.is_never_right
+        wrong[self.rows] |= self.in_rows.wrong(got[self.rows])
+        wrong[:, self.columns] |= self.in_columns.wrong(got[:, self.columns])
+        return wrong
+
+    def allowed(self, index: tuple[int, ...]) -> Interval:
+        return self.interval(*(np.array([at]) for at in index)).allowed((0, 0))
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Each part is what some of the rows hold, which are listed in rising order."""
+
+    parts: list[tuple[Array, Expected]]
+
+    def wrong(self, got: Array) -> Array:
+        wrong = np.ones(got.shape, bool)
+        for rows, part in self.parts:
+            wrong[rows] = part.wrong(got[rows])
+        return wrong
+
+    def allowed(self, index: tuple[int, ...]) -> Interval:
+        rows, part = next(pair for pair in self.parts if index[0] in pair[0])
+        return part.allowed((int(np.searchsorted(rows, index[0])), *index[1:]))
 
 
 @dataclass(frozen=True)
@@ -88,6 +147,8 @@ def describe_failure(name: str, got: Array, wrong: Array, expected: Expected) ->
 
 def _spelled(value: Any) -> str:
     """With enough digits to tell neighbours apart."""
+    if value.dtype.kind in "iu":
+        return str(value)
     digits = 9 if "float" in value.dtype.name and value.itemsize <= 4 else 17
     return f"{float(value):.{digits}g}"
 

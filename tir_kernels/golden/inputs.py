@@ -12,6 +12,9 @@ from ..runtime.signature import Parameter, Sizes
 
 # Every bit set: NaN in each float type.
 POISON = 0xFF
+# How many different matrices a batch takes turns among. A prime, so that no index which wraps at a
+# power of two meets the same one.
+PERIOD = 13
 
 _TABLE = 2**16
 _SIGMAS = 10

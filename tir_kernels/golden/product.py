@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -17,35 +16,29 @@ from schedules.problem import FAST, SCALAR, TENSOR, Problem
 from ..packing.host import limits
 from ..runtime.arrays import Array
 from . import bounds, inputs, operands
-from .expected import Case, Cycle, Expected, Interval
+from .expected import EDGE, Case, Expected, Interval, Sampled
 from .operands import ALL, Index, Operand
 
 # Up to this many products, 4096^3, every element is compared.
 FULL_CHECK_LIMIT = 2**36
 RANDOM = "random data"
-_EDGE, _SAMPLES = 8, 112
+_SAMPLES = 112
 _BAND = 256
-# A prime, so that no index which wraps at a power of two meets the same entry.
-_PERIOD = 13
 _FLOAT32_INTEGERS = 2**24
 # Scales that round nothing.
 _POWERS_OF_TWO = (0.5, 2, -1, -2, 4)
 
 
-@lru_cache(maxsize=1)
-def cases(problem: Problem, seed: int) -> tuple[Case, ...]:
-    """The last problem's cases are kept, since many schedules are checked on one problem."""
-    rng = np.random.default_rng(seed)
-    if problem.batch:
-        return _batched(problem, problem.batch, rng)
-    return _cases(problem, rng, rng)
-
-
-def _cases(
-    problem: Problem, rng: np.random.Generator, for_scales: np.random.Generator
+def cases(
+    problem: Problem,
+    rng: np.random.Generator,
+    for_scales: np.random.Generator | None = None,
+    is_sampled: bool = False,
 ) -> tuple[Case, ...]:
+    """For one product. With `is_sampled` it is part of a whole that is too large to check fully."""
+    for_scales = for_scales or rng
     if not problem.out_dtype.is_float:
-        return (case_of(problem, operands.drawn(problem, rng), RANDOM, exact=True),)
+        return (case_of(problem, operands.drawn(problem, rng), RANDOM, True, is_sampled),)
     coarsest = max(
         inputs.epsilon(problem.out_dtype.carrier),
         bounds.sum_epsilon(problem.dtype.carrier, problem.accumulator.carrier),
@@ -55,42 +48,31 @@ def _cases(
     integers = operands.drawn(problem, rng, coarsest) + _scales(problem, for_scales, exact=True)
     random = operands.drawn(problem, rng) + _scales(problem, for_scales, exact=False)
     return (
-        case_of(problem, integers, "small integers", exact=True),
-        case_of(problem, random, RANDOM),
+        case_of(problem, integers, "small integers", True, is_sampled),
+        case_of(problem, random, RANDOM, False, is_sampled),
     )
 
 
-def _batched(problem: Problem, batch: int, rng: np.random.Generator) -> tuple[Case, ...]:
-    """A few different products, repeated through the batch. They all draw the same scales."""
-    single, shared = replace(problem, batch=None), int(rng.integers(2**32))
-    entries = [
-        _cases(single, rng, np.random.default_rng(shared)) for _ in range(min(batch, _PERIOD))
-    ]
-    turns = np.arange(batch) % len(entries)
-
-    def joined(*parts: Case) -> Case:
-        *_, result = parts[0].arguments
-        a, b = (np.stack([part.arguments[i] for part in parts])[turns] for i in (0, 1))
-        scales, (place,) = parts[0].arguments[2:-1], parts[0].outputs
-        arguments = [a, b, *scales, np.broadcast_to(result, (batch, *result.shape))]
-        expected = Cycle([part.outputs[place] for part in parts])
-        return Case(parts[0].data, parts[0].how, arguments, {place: expected})
-
-    return tuple(map(joined, *entries))
-
-
-def case_of(problem: Problem, stored: list[Any], data: str, exact: bool = False) -> Case:
+def case_of(
+    problem: Problem, stored: list[Any], data: str, exact: bool = False, is_sampled: bool = False
+) -> Case:
     """`stored` is A and B in the problem's layout, then its scales. `exact` data isn't rounded."""
     m, n, k = problem.shape
     product = _Product.of(problem, stored, exact)
     how = "exactly" if product.sums_exactly else "within the error bound"
     expected: Expected
-    if m * n * k <= FULL_CHECK_LIMIT:
+    if m * n * k <= FULL_CHECK_LIMIT and not is_sampled:
         expected, how = product.interval(), f"every element, {how}"
     else:
-        expected = sampled = _Sampled.of(product)
+        # Among integers poison is -1, which may be right; the checksum finds it if it isn't.
+        expected = sample = Sampled.of(
+            (m, n), product.interval, _SAMPLES, problem.out_dtype.is_float
+        )
         how = f"the edges and sampled rows and columns, {how}"
-        how += ", and a checksum of all" * (sampled.row_sums is not None)
+        if exact:
+            weights = np.asarray(np.random.default_rng(0).integers(1, 1024, n), np.float64)
+            expected = _Checksummed(sample, weights, product.weighted_rows(weights))
+            how += ", and a checksum of all"
     result = inputs.poisoned((m, n), problem.out_dtype.carrier)
     return Case(data, how, [*stored, result], {len(stored): expected})
 
@@ -101,7 +83,7 @@ def relative_error(problem: Problem, stored: list[Any], got: Array) -> float:
         stored, got = [stored[0][0], stored[1][0], *stored[2:]], got[0]
     if problem.dtype == TF32:
         problem = replace(problem, dtype=F32, b_dtype=F32)
-    corner = slice(_SAMPLES + 2 * _EDGE)
+    corner = slice(_SAMPLES + 2 * EDGE)
     product = _Product.of(problem, stored, exact=False)
     true = product.sums(corner, corner)[0] * product.factors(corner, corner)
     errors = got[corner, corner].astype(np.float64) - true
@@ -226,44 +208,22 @@ def _sizes(values: Array, dtype: DType) -> Array:
 
 
 @dataclass(frozen=True)
-class _Sampled:
-    """Some rows and columns in full. On exact data, a weighted sum of each row covers the rest."""
+class _Checksummed:
+    """On exact data, a weighted sum of each row covers what the sample leaves out."""
 
-    product: _Product
-    rows: Array
-    columns: Array
-    in_rows: Interval
-    in_columns: Interval
+    sample: Sampled
     weights: Array
-    row_sums: Array | None
-
-    @classmethod
-    def of(cls, product: _Product) -> _Sampled:
-        rng = np.random.default_rng(0)
-        m, n, _ = product.problem.shape
-        rows, columns = (
-            np.unique(np.r_[-_EDGE:_EDGE, rng.integers(0, extent, _SAMPLES)] % extent)
-            for extent in (m, n)
-        )
-        weights = np.asarray(rng.integers(1, 1024, n), np.float64)
-        sums = product.weighted_rows(weights) if product.exact else None
-        intervals = product.interval(rows=rows), product.interval(columns=columns)
-        return cls(product, rows, columns, *intervals, weights, sums)
+    row_sums: Array
 
     def wrong(self, got: Array) -> Array:
-        # Among integers poison is -1, which may be right; the checksum finds it if it isn't.
-        wrong = inputs.is_poison(got) & self.product.problem.out_dtype.is_float
-        wrong[self.rows] |= self.in_rows.wrong(got[self.rows])
-        wrong[:, self.columns] |= self.in_columns.wrong(got[:, self.columns])
-        if self.row_sums is not None:
-            suspects = np.flatnonzero(_times(got, self.weights) != self.row_sums)
-            if suspects.size:
-                wrong[suspects] |= self.product.interval(rows=suspects).wrong(got[suspects])
+        wrong = self.sample.wrong(got)
+        suspects = np.flatnonzero(_times(got, self.weights) != self.row_sums)
+        if suspects.size:
+            wrong[suspects] |= self.sample.interval(suspects, ALL).wrong(got[suspects])
         return wrong
 
     def allowed(self, index: tuple[int, ...]) -> Interval:
-        row, column = index
-        return self.product.interval(np.array([row]), np.array([column])).allowed((0, 0))
+        return self.sample.allowed(index)
 
 
 @np.errstate(invalid="ignore")

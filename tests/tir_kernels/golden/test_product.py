@@ -3,7 +3,7 @@ import pytest
 
 import tir_kernels as tirk
 from intrinsics import lookup
-from tir_kernels.golden import inputs, product
+from tir_kernels.golden import inputs, problems, product
 from tir_kernels.golden.expected import describe_failure
 from tir_kernels.runtime.arrays import numpy_type
 
@@ -20,7 +20,7 @@ def true_result(problem, case):
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
 def test_the_true_result_passes_and_one_wrong_element_fails(dtype, layout):
     problem = tirk.Problem(dtype=dtype, shape=(20, 30, 100), layout=layout)
-    for case in product.cases(problem, 0):
+    for case in problems.cases(problem, 0):
         got = true_result(problem, case)
         assert not case.outputs[2].wrong(got).any()
         got[7, 11] += 1
@@ -66,7 +66,7 @@ def test_nan_and_infinity_in_a_users_data_are_expected_where_they_belong():
 def test_past_the_limit_the_checksum_still_finds_any_wrong_element(monkeypatch):
     monkeypatch.setattr(product, "FULL_CHECK_LIMIT", 1000)
     problem = tirk.Problem(dtype="bf16", shape=(700, 900, 64))
-    exact, random = product.cases.__wrapped__(problem, 0)
+    exact, random = problems.cases.__wrapped__(problem, 0)
     assert "checksum" in exact.how
     sampled = exact.outputs[2]
     row = np.setdiff1d(np.arange(700), sampled.rows)[100]
@@ -87,7 +87,7 @@ def test_past_the_limit_the_checksum_still_finds_any_wrong_element(monkeypatch):
 
 def test_a_failure_shows_where_the_wrong_elements_lie():
     problem = tirk.Problem(shape=(64, 128, 8))
-    case = product.cases(problem, 0)[0]
+    case = problems.cases(problem, 0)[0]
     got = true_result(problem, case)
     got[8:12, 64:] = inputs.poisoned((4, 64), "float16")
     got[63, 0] += np.ones((), numpy_type("float16"))

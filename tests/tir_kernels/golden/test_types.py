@@ -4,7 +4,7 @@ import pytest
 import tir_kernels as tirk
 from intrinsics import lookup, registers
 from intrinsics.dtypes import E4M3, E5M2
-from tir_kernels.golden import loops, product
+from tir_kernels.golden import loops, problems, product
 
 FP8_WGMMA = "wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.e4m3"
 
@@ -38,7 +38,7 @@ def expected_of(a, b, **flags):
 def test_integers_are_held_exactly_everywhere(flags, limit, monkeypatch):
     monkeypatch.setattr(product, "FULL_CHECK_LIMIT", limit)
     problem = tirk.Problem(shape=(300, 280, 1101), **flags)
-    (case,) = product.cases.__wrapped__(problem, 0)
+    (case,) = problems.cases.__wrapped__(problem, 0)
     a, b = entries(problem, case)
     assert not a[:, 1101:].any()
     true = a @ (1 - b.T) + (1 - a) @ b.T if problem.bitop == "xor" else a @ b.T
@@ -56,7 +56,7 @@ def test_an_integer_sum_wraps_round():
 def test_the_checksum_follows_the_scales(monkeypatch):
     monkeypatch.setattr(product, "FULL_CHECK_LIMIT", 1000)
     problem = tirk.Problem(dtype="e4m3", shape=(300, 280, 64), scale_a="row", scale_b="column")
-    for case in product.cases.__wrapped__(problem, 0):
+    for case in problems.cases.__wrapped__(problem, 0):
         (a, b), (rows, columns) = entries(problem, case), case.arguments[2:4]
         true = a @ b.T * np.outer(rows, columns)
         expected = case.outputs[4]

@@ -6,7 +6,7 @@ import pytest
 
 import tir_kernels as tirk
 from tir_kernels.bench import cublas
-from tir_kernels.golden import product
+from tir_kernels.golden import problems
 
 torch = pytest.importorskip("torch")
 
@@ -65,7 +65,7 @@ def test_a_baseline_computes_the_same_problem(flags, drawn):
     problem, place = tirk.Problem(shape=(32, 48, 64), **flags), drawn(0, 0).device
     if problem.scale_a == "row" and place.type == "cpu":
         pytest.skip("on the CPU, torch has no scales by row")
-    case = product.cases(problem, 0)[0]
+    case = problems.cases(problem, 0)[0]
 
     def tensor(x):
         if isinstance(x, float):
