@@ -58,7 +58,7 @@ class Update:
     @property
     def loops_along_k(self) -> list[Stmt]:
         """Those round the store within a step, outermost first."""
-        loops = ir.find(self.work, tirx.For, lambda loop: ir.stores(loop, self.store.buffer))
+        loops = ir.find(self.work, tirx.For, lambda loop: ir.uses(loop, self.store.buffer))
         return [loop for loop in loops if not ir.uses(self.total, loop.loop_var)]
 
     @property
