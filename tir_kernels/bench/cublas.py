@@ -1,29 +1,16 @@
-"""The baseline: cuBLAS, through torch, on the same memory and stream as our kernels."""
+"""Which of torch's cuBLAS functions is the like of a dense problem."""
 
 from __future__ import annotations
 
-import importlib.util
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
-from intrinsics.dtypes import BF16, E4M3, E5M2, F16, F32, S8, S32, TF32
+from intrinsics.dtypes import BF16, E4M3, E5M2, F16, F32, S8, S32
 from schedules.problem import COLUMN, FAST, ROW, TENSOR, Problem
 
-from ..runtime.signature import Parameter, Sizes
-
 MM, BMM, INT_MM, SCALED_MM = "torch.mm", "torch.bmm", "torch._int_mm", "torch._scaled_mm"
-
-
-def is_available() -> bool:
-    if importlib.util.find_spec("torch") is None:
-        return False
-    import torch
-
-    return bool(torch.version.cuda and torch.cuda.is_available())
 
 
 def function_for(problem: Problem) -> str | None:
@@ -47,12 +34,11 @@ def function_for(problem: Problem) -> str | None:
     return MM if widens or keeps else None
 
 
-def bound(problem: Problem, arguments: Sequence[Any]) -> Callable[[], Any]:
-    """The call on torch tensors, which are what the problem's own kernel takes."""
+def bound(problem: Problem, a: Any, b: Any, rest: Sequence[Any]) -> Callable[[], Any]:
+    """The call on torch tensors: A and B as written, then the scales and C."""
     import torch
 
-    a, b, *scales, c = arguments
-    a, b = (x if order == "n" else x.mT for x, order in zip((a, b), problem.layout, strict=True))
+    *scales, c = rest
     name = function_for(problem)
     if name == INT_MM:
         return partial(torch._int_mm, a, b, out=c)
@@ -75,48 +61,3 @@ def bound(problem: Problem, arguments: Sequence[Any]) -> Callable[[], Any]:
         ]
     fast = problem.accumulate == FAST
     return partial(torch._scaled_mm, a, b, *scales, out_dtype=c.dtype, use_fast_accum=fast, out=c)
-
-
-def enqueuer(
-    problem: Problem,
-    parameters: Sequence[Parameter],
-    sizes: Sizes,
-    sets: Sequence[Sequence[int]],
-    stream: int,
-) -> Callable[[int], None]:
-    """`sets` holds the kernel's arguments, arrays as addresses, for each turn of the rotation."""
-    import torch
-
-    def tensor(parameter: Parameter, value: int) -> Any:
-        if parameter.dims is None:
-            return value
-        shape = (parameter.nbytes(sizes),)
-        interface = {"shape": shape, "typestr": "|u1", "data": (value, False), "version": 2}
-        memory = torch.as_tensor(
-            SimpleNamespace(__cuda_array_interface__=interface), device="cuda:0"
-        )
-        steps = [step // parameter.item_bytes for step in parameter.byte_strides(sizes)]
-        return memory.view(getattr(torch, parameter.dtype)).as_strided(
-            parameter.shape(sizes), steps
-        )
-
-    calls = [bound(problem, list(map(tensor, parameters, values))) for values in sets]
-    queue = torch.cuda.ExternalStream(stream, device="cuda:0")
-
-    def enqueue(number: int) -> None:
-        with torch.cuda.stream(queue), _float32_as("tf32" if problem.dtype == TF32 else "ieee"):
-            calls[number % len(calls)]()
-
-    return enqueue
-
-
-@contextmanager
-def _float32_as(precision: str) -> Iterator[None]:
-    import torch
-
-    settings = torch.backends.cuda.matmul
-    before, settings.fp32_precision = settings.fp32_precision, precision
-    try:
-        yield
-    finally:
-        settings.fp32_precision = before

@@ -16,12 +16,12 @@ from cuda.bindings import driver as cu
 
 from schedules.problem import Problem
 
-from ..golden import inputs
+from ..golden import grouped, inputs, tropical
 from ..runtime import driver, launch
 from ..runtime.binary import Binary
 from ..runtime.driver import call
 from ..runtime.signature import Parameter
-from . import cublas
+from . import baselines
 
 BURST_SECONDS = 0.02
 REST_SECONDS = 0.1
@@ -37,17 +37,19 @@ Enqueue = Callable[[int], None]
 
 @dataclass(frozen=True)
 class Contender:
-    """A binary at given sizes; or cuBLAS on the arrays that it takes.
+    """A binary at given sizes; or the named `baseline` on the arrays that it takes.
 
-    For that, `cublas` has the keywords of the binary's Problem.
+    `problem` has the keywords of the binary's Problem, and `routing` fills its groups.
     """
 
     binary: Binary
     sizes: dict[str, int]
-    cublas: dict[str, Any] | None = None
+    problem: dict[str, Any] | None = None
+    routing: str = grouped.EVEN
+    baseline: str | None = None
 
     def to_json(self) -> list[Any]:
-        return [self.binary.to_json(), self.sizes, self.cublas]
+        return [self.binary.to_json(), self.sizes, self.problem, self.routing, self.baseline]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> Contender:
@@ -146,20 +148,27 @@ class _Data:
     def allocate(self, size: int) -> int:
         return self._stack.enter_context(driver.allocated(size))
 
-    def _copies(self, place: int, dtype: str, size: int, count: int) -> list[int]:
+    def holding(self, array: Any) -> int:
+        address = self.allocate(array.nbytes)
+        driver.upload(address, array)
+        return address
+
+    def _copies(self, kind: tuple[int, str, str | None], size: int, count: int) -> list[int]:
         stride = -(-size // _ALIGNMENT) * _ALIGNMENT
         start = self.allocate(stride * count)
-        block = _random_bytes(place, dtype)
+        block = _random_bytes(*kind)
         for offset in range(0, stride * count, block.size):
             driver.upload(start + offset, block[: stride * count - offset])
         return [start + stride * copy for copy in range(count)]
 
 
 @cache
-def _random_bytes(seed: int, dtype: str) -> Any:
+def _random_bytes(seed: int, dtype: str, semiring: str | None) -> Any:
     """Operands fill their range: words of packed entries would otherwise be mostly zeros."""
     draw = inputs.random_bits if dtype in ("int8", "uint8", "uint32") else inputs.random_values
-    return draw(np.random.default_rng(seed), (_PERIOD,), dtype).view(np.uint8)
+    rng = np.random.default_rng(seed)
+    values = draw(rng, (_PERIOD,), dtype)
+    return (tropical.with_zeros(values, semiring, rng) if semiring else values).view(np.uint8)
 
 
 def _enqueuer(contender: Contender, data: _Data) -> Enqueue:
@@ -168,16 +177,20 @@ def _enqueuer(contender: Contender, data: _Data) -> Enqueue:
     total = sum(parameter.nbytes(sizes) for parameter in parameters)
     count = min(max(-(-L2_MULTIPLE * data.gpu.l2_bytes // total), 2), MAX_LAUNCHES)
     numbers = inputs.scalars(parameters, sizes)
+    problem = Problem(**contender.problem) if contender.problem else None
 
     def values(place: int, parameter: Parameter) -> list[int]:
         if parameter.dims is None:
             return [numbers[parameter.name]] * count
-        return data.copies(place, parameter.dtype, parameter.nbytes(sizes), count)
+        if problem and problem.groups and parameter.name == "offsets":
+            return [data.holding(grouped.offsets_for(problem, contender.routing))] * count
+        kind = place, parameter.dtype, problem.semiring if problem else None
+        return data.copies(kind, parameter.nbytes(sizes), count)
 
     sets = list(zip(*itertools.starmap(values, enumerate(parameters)), strict=True))
-    if contender.cublas:
-        return cublas.enqueuer(Problem(**contender.cublas), parameters, sizes, sets, stream())
-    run = launch.Launch(launch.load(binary, data.gpu), binary, data.gpu, sizes)
+    if problem and contender.baseline:
+        return baselines.enqueuer(contender.baseline, problem, parameters, sizes, sets, stream())
+    run = launch.Launch(launch.resident(binary, data.gpu), binary, data.gpu, sizes)
     # Calls on one stream follow each other, so they can share their workspace.
     scratch = itertools.cycle([data.allocate(w.nbytes(sizes)) for w in binary.signature.workspace])
     return lambda number: run(sets[number % count], stream(), lambda *_: nullcontext(next(scratch)))

@@ -15,15 +15,17 @@ def plot_ladder(timings: Mapping[str, Timing], title: str, path: Path) -> None:
     axes = figure.subplots()
     bars = axes.barh(list(timings), [t.tflops or 0 for t in timings.values()], color="#3d7ab5")
     labels = [
-        f"{t.tflops:.3g}" + (f"  ({t.vs_cublas:.2f}x)" if t.vs_cublas else "")
+        f"{t.tflops:.3g}" + (f"  ({t.vs_baseline:.2f}x)" if t.vs_baseline else "")
         for t in timings.values()
     ]
     # Opaque, so that the baseline passes behind them.
     axes.bar_label(bars, labels, padding=4, fontsize=9, bbox={"color": "white", "pad": 1})
     first = next(iter(timings.values()))
-    if first.cublas_tflops:
-        label = f"cuBLAS, {first.cublas_tflops:.3g}"
-        axes.axvline(first.cublas_tflops, color="#444444", linestyle="--", linewidth=1, label=label)
+    if first.baseline_tflops:
+        label = f"cuBLAS, {first.baseline_tflops:.3g}"
+        axes.axvline(
+            first.baseline_tflops, color="#444444", linestyle="--", linewidth=1, label=label
+        )
         axes.legend(loc="upper right", framealpha=1)
     axes.invert_yaxis()
     axes.margins(x=0.16)

@@ -5,43 +5,50 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 from intrinsics.archs import Arch
 
+from ..golden.grouped import EVEN, ROUTINGS
 from ..kernel import Kernel
+from ..problem import Problem
 from ..runtime import backends, driver, nvrtc, toolchain
 from ..runtime.lock import gpu_lock
 from ..runtime.signature import evaluate
 from ..shapes import ShapeLike, problem_at
-from . import cublas, method
+from . import baselines, method
 from . import processes as fresh
 from .method import Contender
 
 DEFAULT_SHAPE = (4096, 4096, 4096)
+
+Samples = tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Timing:
     """`samples` has each process's seconds a call. What doesn't apply, or wasn't run, is None.
 
-    `vs_cublas` is above 1 when the kernel is the faster.
+    `baseline` names the fastest of torch's ways, and `baselines` has the seconds of each.
+    `vs_baseline` is above 1 when the kernel is the faster.
     """
 
     seconds: float
     tflops: float | None
-    cublas_tflops: float | None
-    vs_cublas: float | None
+    baseline_tflops: float | None
+    vs_baseline: float | None
     samples: tuple[float, ...]
     machine: str
+    baseline: str | None = None
+    baselines: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         parts = [f"{self.seconds * 1e3:.4g} ms"]
         if self.tflops is not None:
             parts.append(f"{self.tflops:.1f} TFLOP/s")
-        if self.vs_cublas is not None:
-            parts.append(f"{self.vs_cublas:.3f}x cuBLAS ({self.cublas_tflops:.1f})")
+        if self.vs_baseline is not None:
+            parts.append(f"{self.vs_baseline:.3f}x {self.baseline} ({self.baseline_tflops:.1f})")
         return ", ".join(parts)
 
 
@@ -62,26 +69,35 @@ def benchmark(  # type: ignore[misc]
     baseline: bool = True,
     processes: int = 3,
     rounds: int = 5,
+    routing: str = EVEN,
 ) -> Any:
     """Time a kernel, or race a list or dict of them; the result has the same form.
 
-    A Problem's kernel races cuBLAS too, if `baseline` and torch has its like. The time is the
+    A Problem's kernel races torch too, if `baseline` and torch has its like. The time is the
     median over fresh `processes`, or with 0 this process's own, of the median of `rounds` bursts.
+    `routing` fills a grouped problem's groups: "even", "zipf" or "ragged".
     """
-    if isinstance(kernels, Kernel):
-        return _race([kernels], shape, baseline, processes, rounds)[0]
+    listed = kernels.values() if isinstance(kernels, Mapping) else kernels
+    listed = [kernels] if isinstance(kernels, Kernel) else listed
+    timings = race([(kernel, routing) for kernel in listed], shape, baseline, processes, rounds)
     if isinstance(kernels, Mapping):
-        timings = _race(list(kernels.values()), shape, baseline, processes, rounds)
         return dict(zip(kernels, timings, strict=True))
-    return _race(list(kernels), shape, baseline, processes, rounds)
+    return timings[0] if isinstance(kernels, Kernel) else timings
 
 
-def contender(kernel: Kernel, shape: ShapeLike | None = None) -> Contender:
+def contender(kernel: Kernel, shape: ShapeLike | None = None, routing: str = EVEN) -> Contender:
     if not isinstance(kernel, Kernel):
         raise TypeError(f"benchmark takes what tirk.build gives, and got a {type(kernel).__name__}")
+    if routing not in ROUTINGS:
+        raise ValueError(f"routing {routing!r} is not supported; use one of {', '.join(ROUTINGS)}")
     require_gpu(kernel.arch)
+    return contender_for(kernel, shape, routing)
+
+
+def contender_for(kernel: Kernel, shape: ShapeLike | None = None, routing: str = EVEN) -> Contender:
     executable, sizes = kernel._at(shape, DEFAULT_SHAPE)
-    return Contender(executable.binary, sizes)
+    keywords = problem_at(kernel.problem, sizes, shape).keywords() if kernel.problem else None
+    return Contender(executable.binary, sizes, keywords, routing)
 
 
 def require_gpu(arch: Arch) -> None:
@@ -97,38 +113,41 @@ def machine() -> str:
     return ", ".join([card, nvrtc.version(), *versions])
 
 
-def _race(
-    kernels: list[Kernel], shape: ShapeLike | None, baseline: bool, processes: int, rounds: int
+def race(
+    entries: list[tuple[Kernel, str]],
+    shape: ShapeLike | None = None,
+    baseline: bool = True,
+    processes: int = 3,
+    rounds: int = 5,
 ) -> list[Timing]:
+    """Each kernel comes with the routing for its groups, if it has any."""
     if processes < 0 or rounds < 1:
         raise ValueError(f"{processes=} must be at least 0, and {rounds=} at least 1")
-    contenders = [contender(kernel, shape) for kernel in kernels]
-    if not contenders:
+    ours = [contender(kernel, shape, routing) for kernel, routing in entries]
+    if not ours:
         return []
-    # One cuBLAS for all the kernels of one problem: the place of each kernel's, among contenders.
-    rivals: dict[int, int] = {}
-    places: dict[Any, int] = {}
-    problems = [
-        kernel.problem and problem_at(kernel.problem, own.sizes, shape)
-        for kernel, own in zip(kernels, contenders, strict=True)
-    ]
-    for i, problem in enumerate(problems):
-        if baseline and problem and cublas.function_for(problem) and cublas.is_available():
-            if problem not in places:
-                places[problem] = len(contenders)
-                contenders.append(replace(contenders[i], cublas=problem.keywords()))
-            rivals[i] = places[problem]
+    problems = [Problem(**own.problem) if own.problem else None for own in ours]
+    # Kernels of one problem share its baselines.
+    rivals: dict[Any, Contender] = {}
+    keys: list[dict[str, Any]] = []
+    for own, problem in zip(ours, problems, strict=True):
+        names = baselines.names_for(problem) if baseline and problem else []
+        keys.append({n: (problem, own.routing, n) for n in names if baselines.is_available()})
+        for name, key in keys[-1].items():
+            rivals.setdefault(key, replace(own, baseline=name))
+    contenders = [*ours, *rivals.values()]
     if processes:
         runs = fresh.measure(contenders, rounds, processes)
     else:
         with gpu_lock():
             runs = [method.measure(contenders, rounds)]
     samples = list(zip(*runs, strict=True))
+    theirs = dict(zip(rivals, samples[len(ours) :], strict=True))
     return [
         _timing(
-            problem.flops if problem else _flops(kernels[i], contenders[i].sizes),
+            problem.flops if problem else _flops(entries[i][0], ours[i].sizes),
             samples[i],
-            samples[rivals[i]] if i in rivals else None,
+            {name: theirs[key] for name, key in keys[i].items()},
         )
         for i, problem in enumerate(problems)
     ]
@@ -142,10 +161,14 @@ def _flops(kernel: Kernel, sizes: dict[str, int]) -> int | None:
     return 2 * math.prod(evaluate(extent, sizes) for extent in kernel._extents)
 
 
-def _timing(flops: int | None, ours: tuple[float, ...], theirs: tuple[float, ...] | None) -> Timing:
-    def tflops(samples: tuple[float, ...] | None) -> float | None:
+def _timing(flops: int | None, ours: Samples, rivals: dict[str, Samples]) -> Timing:
+    def tflops(samples: Samples) -> float | None:
         return flops / statistics.median(samples) / 1e12 if flops and samples else None
 
+    seconds = {name: statistics.median(samples) for name, samples in rivals.items()}
+    best = min(seconds, key=seconds.__getitem__, default=None)
+    theirs = rivals[best] if best else ()
     # Within a process both met the same clocks, so ratios are taken first.
-    ratio = statistics.median(t / o for t, o in zip(theirs, ours, strict=True)) if theirs else None
-    return Timing(statistics.median(ours), tflops(ours), tflops(theirs), ratio, ours, machine())
+    ratio = statistics.median(t / o for t, o in zip(theirs, ours, strict=True)) if best else None
+    rates = tflops(ours), tflops(theirs), ratio
+    return Timing(statistics.median(ours), *rates, ours, machine(), best, seconds)

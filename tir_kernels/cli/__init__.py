@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import typer
 
-from . import doctor, dtypes, inspecting, intrinsics, ladder, run, schedules, shapes, tune
+from . import (
+    doctor,
+    dtypes,
+    grouped,
+    inspecting,
+    intrinsics,
+    ladder,
+    run,
+    schedules,
+    shapes,
+    tropical,
+    tune,
+)
 from .reporting import AsJson, ReportingGroup
 
 app = typer.Typer(
@@ -29,6 +41,8 @@ bench_app = typer.Typer(help="Run a benchmark suite on the GPU; without one, the
 bench_app.command("ladder")(ladder.ladder)
 bench_app.command("shapes")(shapes.shapes)
 bench_app.command("dtypes")(dtypes.dtypes)
+bench_app.command("grouped")(grouped.grouped)
+bench_app.command("tropical")(tropical.tropical)
 bench_app.command("intrinsics")(intrinsics.bench)
 app.add_typer(intrinsics.app, name="intrinsics")
 app.add_typer(bench_app, name="bench")

@@ -20,7 +20,7 @@ _COLUMNS = {
     "ms": ("milliseconds", "{:.3f}"),
     "TFLOP/s": ("tflops", "{:.1f}"),
     "gain": ("gain", "{:+.1%}"),
-    "vs cuBLAS": ("vs_cublas", "{:.3f}"),
+    "vs cuBLAS": ("vs_baseline", "{:.3f}"),
     "registers": ("registers", "{}"),
     "tensor pipe": ("tensor_pipe", "{:.0f}%"),
     "DRAM": ("dram", "{:.0f}%"),
@@ -96,7 +96,7 @@ def _checked_rungs(problem: Problem) -> dict[str, Any]:
 
 
 def table(rows: list[dict[str, Any]]) -> str:
-    if cublas := rows[0]["cublas_tflops"]:
+    if cublas := rows[0]["baseline_tflops"]:
         milliseconds = rows[0]["milliseconds"] * rows[0]["tflops"] / cublas
         rows = [*rows, {"name": "cuBLAS", "tflops": cublas, "milliseconds": milliseconds}]
     return markdown("rung", rows, _COLUMNS)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import statistics
 from collections import defaultdict
 from itertools import product
 from typing import Annotated, Any
@@ -11,10 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from ..problem import Problem
-from . import options
-from .dtypes import verdict
-from .reporting import WRONG, AsJson, print_json
-from .tables import markdown
+from . import options, suites
+from .reporting import AsJson
 
 # Squares, ragged ones, a transformer's layers, decoding, a deep K, and attention's batch.
 SHAPES = (
@@ -28,12 +25,10 @@ ODD_SHAPE = "4095x4097x4099"
 _COLUMNS = {
     "ms": ("milliseconds", "{:.4f}"),
     "TFLOP/s": ("tflops", "{:,.1f}"),
-    "cuBLAS": ("cublas_tflops", "{:,.1f}"),
-    "ratio": ("vs_cublas", "{:.3f}"),
+    "cuBLAS": ("baseline_tflops", "{:,.1f}"),
+    "ratio": ("vs_baseline", "{:.3f}"),
     "schedule": ("schedule", "{}"),
-    "golden": ("verdict", "{}"),
 }
-_SUMMARY = {"geometric mean": ("mean", "{:.3f}"), "least": ("least", "{:.3f}"), "at": ("at", "{}")}
 
 
 def shapes(
@@ -43,11 +38,8 @@ def shapes(
     ] = None,
     dtype: Annotated[str, typer.Option(metavar="TYPE[,TYPE]", help="Each in turn.")] = "fp16,bf16",
     layout: Annotated[str, typer.Option(metavar="nn|nt|tn|tt[,...]")] = "nt,nn",
-    schedule: Annotated[
-        str | None,
-        typer.Option(metavar="NAME[:knob=value,...]", help="Default: the one chosen for each."),
-    ] = None,
-    check: Annotated[bool, typer.Option(help="Hold each line to its golden first.")] = True,
+    schedule: suites.Schedule = None,
+    check: suites.Check = True,
     processes: options.Processes = 3,
     as_json: AsJson = False,
 ) -> None:
@@ -57,38 +49,23 @@ def shapes(
         for each in product(_listed(dtype), _listed(layout), shape or [*SHAPES, ODD_SHAPE])
     ]
     lines = {f"{_group(problem)} {_size(problem)}": problem for problem in problems}
+    rows = suites.measure(lines, schedule, check, processes)
 
-    from schedules import recipes
-
-    from ..bench import calls, cublas, race
-    from ..bench.dtypes import measure
+    from ..bench import baselines, calls
     from ..runtime import backends
 
-    if schedule is not None:
-        recipes.resolve(schedule)
-    arch = backends.default_arch()
-    race.require_gpu(arch)
-    rows = measure(lines, schedule, check, processes)
-    failed = [row for row in rows if not row["ok"]]
     summary = _summary([(lines[row["name"]], row) for row in rows])
     # A line that failed in this process may have left the GPU unusable.
-    host = calls.host_microseconds() if cublas.is_available() and not failed else {}
-    kernels = calls.kernels_for_heights(arch)
-    if as_json:
-        about = {"ok": not failed, "machine": race.machine(), "lines": rows, "summary": summary}
-        print_json(about | {"host_microseconds": host, "kernels_for_200_heights": kernels})
-    else:
-        print(f"{race.machine()}\n")
-        print(markdown("line", [row | {"verdict": verdict(row)} for row in rows], _COLUMNS))
-        if summary:
-            print(f"\n{markdown('against cuBLAS', summary, _SUMMARY)}\n")
-        for name, microseconds in host.items():
-            print(f"a call of {name} costs the host {microseconds:.1f} us")
-        print(f"M from 1 to {calls.HEIGHTS[-1]}, with N = K = {calls.WIDTH}: {kernels} kernels")
-        for row in failed:
-            print(f"\n{row['name']}: {row['error']}")
-    if failed:
-        raise typer.Exit(WRONG)
+    is_usable = baselines.is_available() and all(row["ok"] for row in rows)
+    host = calls.host_microseconds() if is_usable else {}
+    kernels = calls.kernels_for_heights(backends.default_arch())
+    notes = [
+        *suites.summary_table("cuBLAS", summary),
+        *(f"a call of {name} costs the host {cost:.1f} us" for name, cost in host.items()),
+        f"M from 1 to {calls.HEIGHTS[-1]}, with N = K = {calls.WIDTH}: {kernels} kernels",
+    ]
+    more = {"summary": summary, "host_microseconds": host, "kernels_for_200_heights": kernels}
+    suites.report(rows, _COLUMNS, as_json, more, notes)
 
 
 def _listed(text: str) -> list[str]:
@@ -111,19 +88,11 @@ def _size(problem: Problem) -> str:
 
 
 def _summary(lines: list[tuple[Problem, dict[str, Any]]]) -> list[dict[str, Any]]:
-    """For each type and layout, and for all. One that lacks a line's ratio gets no mean."""
+    """For each type and layout, and for all."""
     groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
     counted = [(problem, row) for problem, row in lines if _size(problem) != ODD_SHAPE]
     for problem, row in counted:
         groups[_group(problem)].append(row)
     if len(groups) > 1:
         groups["all"] = [row for _, row in counted]
-    summary = []
-    for name, rows in groups.items():
-        if all(row.get("vs_cublas") for row in rows):
-            mean = statistics.geometric_mean(row["vs_cublas"] for row in rows)
-            worst = min(rows, key=lambda row: row["vs_cublas"])
-            summary.append(
-                {"name": name, "mean": mean, "least": worst["vs_cublas"], "at": worst["name"]}
-            )
-    return summary
+    return suites.summary(groups)

@@ -24,11 +24,9 @@ def offsets_for(problem: Problem, routing: str) -> Array:
         return (np.arange(1, groups + 1) * total // groups).astype(np.int32)
     if routing == ZIPF:
         shares = rng.permutation(np.arange(1, groups + 1) ** -ZIPF_EXPONENT)
-    elif routing == RAGGED:
+    else:
         shares = rng.random(groups) ** 3 * (np.arange(groups) % 3 != 0) + 1e-9
         total -= total // 16
-    else:
-        raise ValueError(f"routing {routing!r} is not supported; use one of {', '.join(ROUTINGS)}")
     return np.cumsum(rng.multinomial(total, shares / shares.sum()), dtype=np.int32)
 
 

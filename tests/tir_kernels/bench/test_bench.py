@@ -2,7 +2,7 @@ import pytest
 
 import tir_kernels as tirk
 from tests.tir_kernels import samples
-from tir_kernels.bench import cublas, processes, profile, race
+from tir_kernels.bench import baselines, processes, profile, race
 from tir_kernels.bench.method import Contender
 from tir_kernels.bench.plot import plot_ladder
 from tir_kernels.cli import ladder
@@ -17,20 +17,22 @@ def test_nothing_is_timed_on_the_simulator(monkeypatch):
 
 def test_kernels_of_one_problem_share_a_baseline_and_ratios_are_taken_by_process(monkeypatch):
     def measure(contenders, rounds, count):
-        assert [c.cublas for c in contenders] == [None, None, None, problem.keywords()]
+        assert [c.baseline for c in contenders] == [None, None, None, "torch.mm"]
+        assert contenders[-1].problem == problem.keywords()
         assert count == 3
         return [[1e-3, 4e-3, 1, 2e-3], [2e-3, 4e-3, 1, 3e-3], [9e-3, 4e-3, 1, 1e-3]]
 
-    monkeypatch.setattr(backends, "obstacle", lambda arch: None)
-    monkeypatch.setattr(cublas, "is_available", lambda: True)
+    monkeypatch.setattr(backends, "obstacle", lambda *_: None)
+    monkeypatch.setattr(backends, "sm_count", lambda *_: 132)
+    monkeypatch.setattr(baselines, "is_available", lambda: True)
     monkeypatch.setattr(race, "machine", lambda: "a card")
     monkeypatch.setattr(processes, "measure", measure)
     problem = tirk.Problem(shape=1000)
     kernels = {"best": tirk.build(problem), "simt": tirk.build(problem, "simt")}
     best, simt, other = tirk.benchmark(kernels | {"axpy": tirk.build(samples.axpy)}).values()
-    assert (best.seconds, best.tflops, best.cublas_tflops) == pytest.approx((2e-3, 1, 1))
-    assert (best.vs_cublas, simt.vs_cublas) == pytest.approx((1.5, 0.5))
-    assert (other.seconds, other.tflops, other.vs_cublas) == (1, None, None)
+    assert (best.seconds, best.tflops, best.baseline_tflops) == pytest.approx((2e-3, 1, 1))
+    assert (best.vs_baseline, simt.vs_baseline) == pytest.approx((1.5, 0.5))
+    assert (other.seconds, other.tflops, other.vs_baseline) == (1, None, None)
 
 
 def test_a_process_that_fails_is_reported(monkeypatch):
@@ -53,7 +55,7 @@ def test_the_profile_takes_each_builds_longest_launch():
 
 
 def test_the_table_and_the_plot(tmp_path):
-    row = {"name": "low", "milliseconds": 4, "tflops": 100, "cublas_tflops": 400, "gain": None}
+    row = {"name": "low", "milliseconds": 4, "tflops": 100, "baseline_tflops": 400, "gain": None}
     assert ladder.table([row, row | {"name": "high", "gain": 0.25}]).splitlines() == [
         "| rung   |    ms | TFLOP/s |   gain |",
         "| ------ | ----: | ------: | -----: |",
@@ -75,5 +77,5 @@ def test_the_table_and_the_plot(tmp_path):
 def test_a_race_on_the_gpu(flags, count):
     timing = tirk.benchmark(tirk.build(tirk.Problem(**flags)), processes=count, rounds=1)
     assert timing.seconds > 0
-    assert (timing.vs_cublas is not None) == cublas.is_available()
+    assert (timing.vs_baseline is not None) == baselines.is_available()
     assert driver.gpu().name in timing.machine

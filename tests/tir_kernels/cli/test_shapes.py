@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.schedules.small import small
-from tir_kernels.bench import calls, cublas, race
+from tir_kernels.bench import baselines, calls, cublas, race
 from tir_kernels.cli import app, shapes
 from tir_kernels.conformance.workers import Workers
 from tir_kernels.runtime import backends
@@ -33,14 +33,14 @@ def test_the_mean_is_geometric_and_leaves_out_the_odd_shape(monkeypatch):
     monkeypatch.setattr(race.fresh, "measure", measure)
     monkeypatch.setattr(backends, "obstacle", lambda *_: None)
     monkeypatch.setattr(backends, "sm_count", lambda *_: 132)
-    monkeypatch.setattr(cublas, "is_available", lambda: True)
+    monkeypatch.setattr(baselines, "is_available", lambda: True)
     monkeypatch.setattr(calls, "host_microseconds", lambda: {"kernel": 9.0})
     monkeypatch.setattr(race, "machine", lambda: "a card")
     monkeypatch.setattr(shapes, "ODD_SHAPE", "8x8x8")
     line = f"bench shapes --dtype fp16 --layout nt --schedule {small('simt')}"
     line += " --shape 16 --shape 3:16x8x8 --shape 8"
     said = json.loads(tirk(f"{line} --json").stdout)
-    assert [row["vs_cublas"] for row in said["lines"]] == [2, 1 / 8, 2]
+    assert [row["vs_baseline"] for row in said["lines"]] == [2, 1 / 8, 2]
     assert all(row["checked"] for row in said["lines"])
     at = "fp16 nt 3:16x8x8"
     assert said["summary"] == [
@@ -59,4 +59,4 @@ def test_the_suite_on_the_gpu():
     line = "bench shapes --dtype bf16 --layout nn --shape 512 --shape 4:256 --processes 0 --json"
     said = json.loads(tirk(line).stdout)
     assert all(row["seconds"] > 0 for row in said["lines"])
-    assert bool(said["summary"]) == bool(said["host_microseconds"]) == cublas.is_available()
+    assert bool(said["summary"]) == bool(said["host_microseconds"]) == baselines.is_available()

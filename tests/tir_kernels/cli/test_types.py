@@ -6,8 +6,8 @@ from ml_dtypes import float8_e4m3fn, float8_e5m2, int4
 from typer.testing import CliRunner
 
 import tir_kernels
-from tir_kernels.bench import cublas, race
-from tir_kernels.cli import app, dtypes
+from tir_kernels.bench import baselines, cublas, race
+from tir_kernels.cli import app, dtypes, suites
 from tir_kernels.conformance.workers import Lost, Workers
 from tir_kernels.runtime import backends
 
@@ -63,8 +63,13 @@ def test_a_file_that_the_type_cant_hold_is_refused(a, flags, message):
 
 
 def test_lines_are_chosen_by_how_they_begin():
-    assert dtypes._chosen(["B1,int8-nn", "fp*4"]) == ["fp64", "int8-nn", "b1-and", "b1-xor"]
-    assert all(dtypes._chosen([name]) == [name] for name in dtypes.LINES)
+    assert suites.chosen(["B1,int8-nn", "fp*4"], dtypes.LINES) == [
+        "fp64",
+        "int8-nn",
+        "b1-and",
+        "b1-xor",
+    ]
+    assert all(suites.chosen([name], dtypes.LINES) == [name] for name in dtypes.LINES)
     assert "matches no line; they are fp64" in tirk("bench dtypes --only int3", status=2).stderr
 
 
@@ -85,8 +90,9 @@ def test_lines_that_fail_leave_the_others_alone(monkeypatch):
 
     monkeypatch.setattr(Workers, "map", in_this_process)
     monkeypatch.setattr(race.fresh, "measure", measure)
-    monkeypatch.setattr(backends, "obstacle", lambda arch: None)
-    monkeypatch.setattr(cublas, "is_available", lambda: False)
+    monkeypatch.setattr(backends, "obstacle", lambda *_: None)
+    monkeypatch.setattr(backends, "sm_count", lambda *_: 132)
+    monkeypatch.setattr(baselines, "is_available", lambda: False)
     monkeypatch.setattr(race, "machine", lambda: "a card")
     line = "bench dtypes --only b1,fp16-sum16 --shape 16"
     half, both, differing = json.loads(tirk(f"{line} --json", status=1).stdout)["lines"]
@@ -104,4 +110,4 @@ def test_the_suite_on_the_gpu():
     line = "bench dtypes --only tf32,fp8,int8-nn,b1-xor --shape 512 --processes 0 --json"
     for row in json.loads(tirk(line).stdout)["lines"]:
         assert row["seconds"] > 0
-        assert bool(row["baseline"]) == (cublas.is_available() and row["name"] != "b1-xor")
+        assert bool(row["baseline"]) == (baselines.is_available() and row["name"] != "b1-xor")

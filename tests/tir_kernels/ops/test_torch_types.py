@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 import tir_kernels as tirk
-from tir_kernels.bench import cublas
+from tir_kernels.bench import baselines, cublas
 from tir_kernels.golden import problems
 
 torch = pytest.importorskip("torch")
@@ -74,6 +74,6 @@ def test_a_baseline_computes_the_same_problem(flags, drawn):
         return octets.view(getattr(torch, x.dtype.name))
 
     arguments = [tensor(x) for x in case.arguments]
-    cublas.bound(problem, arguments)()
+    baselines.bound(cublas.function_for(problem), problem, arguments)()
     (expected,) = case.outputs.values()
     assert not expected.wrong(arguments[-1].double().cpu().numpy()).any()

@@ -1,4 +1,4 @@
-"""One matmul of each type, checked and then timed. A line that fails leaves the others alone."""
+"""A list of problems, checked and then timed. A line that fails leaves the others alone."""
 
 from __future__ import annotations
 
@@ -8,15 +8,18 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from schedules.problem import BINARY, MATMUL
+
 from ..conformance.workers import Lost, Workers
 from ..errors import KernelFault
 from ..golden import problems, product
 from ..golden.check import require_right
+from ..golden.grouped import EVEN
 from ..golden.guarded import run_guarded
 from ..kernel import Kernel, build
 from ..problem import Problem
 from ..runtime.lock import gpu_lock
-from . import cublas, race
+from . import race
 
 # A worker holds its line's arrays several times over. This is for fp64 at 8192.
 _WORKER_BYTES = 6 * 2**30
@@ -26,22 +29,28 @@ Row = dict[str, Any]
 
 
 def measure(
-    lines: Mapping[str, Problem], schedule: str | None, checked: bool, processes: int
+    lines: Mapping[str, Problem],
+    schedule: str | None,
+    checked: bool,
+    processes: int,
+    routings: Mapping[str, str] | None = None,
+    baseline: bool = True,
 ) -> list[Row]:
     """A row for each line. That of one which failed has `ok` false, and its `error`."""
     rows = {name: {"name": name, "problem": str(problem)} for name, problem in lines.items()}
-    tasks = [(problem, schedule, checked) for problem in lines.values()]
+    routings = dict.fromkeys(lines, EVEN) | dict(routings or {})
+    tasks = [(problem, schedule, checked, routings[name]) for name, problem in lines.items()]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     jobs = max(1, min(len(lines), len(os.sched_getaffinity(0)), memory // _WORKER_BYTES))
     with Workers(jobs) as workers:
         outcomes = dict(zip(lines, workers.map(prepare, tasks), strict=True))
     # The workers have left their builds in the cache.
     kernels = {
-        name: build(lines[name], schedule)
+        name: (build(lines[name], schedule), routings[name])
         for name, outcome in outcomes.items()
         if not isinstance(outcome, Lost)
     }
-    timings = _timed(kernels, processes)
+    timings = _timed(kernels, baseline, processes)
     for name, outcome in outcomes.items():
         _add(rows[name], outcome)
         if name in timings:
@@ -53,13 +62,13 @@ def _add(row: Row, outcome: Row | Lost) -> None:
     row |= {"ok": False, "error": outcome.reason} if isinstance(outcome, Lost) else outcome
 
 
-def prepare(task: tuple[Problem, str | None, bool], backend: str = "gpu") -> Row:
+def prepare(task: tuple[Problem, str | None, bool, str], backend: str = "gpu") -> Row:
     """Build one line and check it. A fault spoils the whole process, so it has one to itself."""
-    problem, schedule, checked = task
+    problem, schedule, checked, routing = task
     kernel = build(problem, schedule)
     row: Row = {"ok": True, "schedule": kernel.schedule, "checked": {}}
     executable, sizes = kernel._at(None, problem.shape)
-    for case in problems.cases.__wrapped__(problem, 0) if checked else ():
+    for case in problems.cases.__wrapped__(problem, 0, routing) if checked else ():
         with gpu_lock():
             signal.alarm(_HUNG_SECONDS)  # ends the process, or the lock would stop every line
             try:
@@ -68,23 +77,22 @@ def prepare(task: tuple[Problem, str | None, bool], backend: str = "gpu") -> Row
                 signal.alarm(0)
         require_right(executable, case, outputs)
         row["checked"][case.data] = case.how
-        if case.data == product.RANDOM:
+        if case.data == product.RANDOM and problem.op in (MATMUL, BINARY):
             (result,) = outputs.values()
             row["relative_error"] = product.relative_error(problem, case.arguments[:-1], result)
     return row
 
 
-def _timed(kernels: Mapping[str, Kernel], processes: int) -> dict[str, Row | Lost]:
+def _timed(
+    kernels: Mapping[str, tuple[Kernel, str]], baseline: bool, processes: int
+) -> dict[str, Row | Lost]:
     """All in one race; if that fails, each in fresh processes of its own."""
     try:
-        timings = race.benchmark(kernels, processes=processes)
+        timings = race.race(list(kernels.values()), None, baseline, processes)
     except (KernelFault, RuntimeError, ValueError, MemoryError) as error:
         if len(kernels) == 1:
             return dict.fromkeys(kernels, Lost(f"{type(error).__name__}: {error}"))
-        return {name: _timed({name: k}, max(processes, 1))[name] for name, k in kernels.items()}
-    return {name: _row(kernels[name], timing) for name, timing in timings.items()}
-
-
-def _row(kernel: Kernel, timing: race.Timing) -> Row:
-    baseline = cublas.function_for(kernel.problem) if kernel.problem and timing.vs_cublas else None
-    return {"milliseconds": timing.seconds * 1e3, "baseline": baseline, **asdict(timing)}
+        alone = ({name: entry} for name, entry in kernels.items())
+        return {k: v for one in alone for k, v in _timed(one, baseline, processes or 1).items()}
+    rows = ({"milliseconds": timing.seconds * 1e3, **asdict(timing)} for timing in timings)
+    return dict(zip(kernels, rows, strict=True))
