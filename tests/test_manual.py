@@ -1,0 +1,87 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import inspect
+import re
+import runpy
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*simulator")
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.S | re.M)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, backend):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TIRK_BACKEND", backend)
+
+    def run(blocks, name="page"):
+        path = tmp_path / f"{name}.py"  # TVMScript reads its functions' source
+        path.write_text("\n\n".join(blocks), "utf-8")
+        module = types.ModuleType(name)
+        module.__file__ = str(path)
+        monkeypatch.setitem(sys.modules, name, module)
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        return module
+
+    return run
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and p != "docs/testing.md"])
+def test_a_pages_examples_run_in_order(page, run, backend, monkeypatch):
+    if page == "docs/tuning.md":  # a search would keep the GPU from the other tests
+        monkeypatch.setenv("TIRK_BACKEND", "sim")
+    try:
+        names = run(examples(page))
+    except ValueError as error:
+        if backend == "sim" and "timing needs a GPU" in str(error):
+            pytest.skip("it ran until it had to time a kernel")
+        raise
+    if page in ("README.md", "docs/schedules.md", "docs/tutorial.md"):
+        assert "wgmma.mma_async" in names.kernel.ptx
+
+
+def test_the_tests_on_the_page_about_testing_pass(run, backend, request):
+    run(examples("docs/tutorial.md")[:1], "mine")
+    page = run(examples("docs/testing.md"))
+    tests = [test for name, test in vars(page).items() if name.startswith("test_")]
+    assert tests
+    for test in tests:
+        if backend == "gpu" or not hasattr(test, "pytestmark"):
+            test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+
+
+def test_the_fused_epilogue_is_one_kernel(backend, capsys):
+    runpy.run_path(str(ROOT / "scripts/fused_epilogue.py"))["main"]([])
+    assert re.match(rf"1 kernel, .*; right on the {backend}\n", capsys.readouterr().out)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page, (ROOT / page).parent / (file or Path(page).name), anchor)
+        for page in PAGES
+        for file, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text("utf-8")
+        )
+    ]
+    assert links
+    broken = [
+        (page, target.name, anchor)
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
