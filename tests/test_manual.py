@@ -5,9 +5,12 @@ import re
 import runpy
 import sys
 import types
+from functools import partial
 from pathlib import Path
 
 import pytest
+
+import tir_kernels as tirk
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
@@ -38,8 +41,9 @@ def run(tmp_path, monkeypatch, backend):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and p != "docs/testing.md"])
 def test_a_pages_examples_run_in_order(page, run, backend, monkeypatch):
-    if page == "docs/tuning.md":  # a search would keep the GPU from the other tests
+    if page == "docs/tuning.md":  # a whole search is slow, and would keep the GPU from other tests
         monkeypatch.setenv("TIRK_BACKEND", "sim")
+        monkeypatch.setattr(tirk, "tune", partial(tirk.tune, trials=1, jobs=1))
     try:
         names = run(examples(page))
     except ValueError as error:
