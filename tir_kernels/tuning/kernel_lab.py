@@ -6,7 +6,7 @@ import hashlib
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from intrinsics.archs import Arch
 from schedules.errors import ScheduleError
 from schedules.lowering.lowered import ALIGNMENT
+from schedules.problem import Shape
 
 from ..bench import method, race
 from ..errors import CompileError
@@ -23,7 +24,6 @@ from ..golden.expected import Case
 from ..golden.guarded import run_guarded
 from ..kernel import Kernel, build
 from ..runtime.arrays import Array
-from ..runtime.binary import Binary
 from ..runtime.executable import Executable
 from ..shapes import ShapeLike
 from . import winners
@@ -31,23 +31,20 @@ from .lab import Lab, Timer
 from .records import CRASHED, REFUSED, UNCHECKED, Built, Candidate, Outcome
 
 # About the most that is simulated: several tiles with ragged edges, and a ring that wraps round.
-_SIMULATED = (136, 264, 328)
+# Without tensor cores the tiles are smaller, and each term is a step of the simulator.
+_SIMULATED, _SIMULATED_BY_THREADS = (136, 264, 328), (136, 72, 104)
 _SIMULATED_BATCH, _SIMULATED_OTHERWISE = 3, 200
 
 
-@dataclass(frozen=True)
-class _Code:
-    binary: Binary
-    sizes: dict[str, int]
-
-
 class KernelLab(Lab):
+    """A Built's code is a `method.Contender`."""
+
     def __init__(self, program: Any, shape: ShapeLike | None, arch: Arch, backend: str) -> None:
         self.program, self.shape, self.arch, self.backend = program, shape, arch, backend
         self.timed = backend == "gpu"
         self._software = winners.software()
         self._latest: tuple[Candidate, Executable] | None = None
-        self._cases: Sequence[Case] = ()
+        self._goldens: dict[str, Sequence[Case]] = {}
         self._accepted: dict[tuple[int, int], Array] = {}
 
     def start(self) -> None:
@@ -77,34 +74,35 @@ class KernelLab(Lab):
             notices="\n".join(used.notices),
             kernel=hashlib.sha256((binary.cuda + binary.host).encode()).hexdigest(),
         )
+        code = race.contender_for(kernel, self.shape)
         flops = kernel.problem.flops if kernel.problem else race._flops(kernel, sizes)
         if self.backend == "sim":
-            sizes = _shrunk(kernel, sizes)
+            most = _SIMULATED if "mma" in binary.cubin.ptx else _SIMULATED_BY_THREADS
+            code = replace(code, sizes=_shrunk(kernel, sizes, most))
             try:
-                executable.require_simulable(sizes)
+                executable.require_simulable(code.sizes)
             except ValueError as error:
                 return replace(outcome, reason=str(error), kernel="")
-        return Built(candidate, outcome, _Code(binary, sizes), flops)
+        return Built(candidate, outcome, code, flops)
 
     def work_out_the_golden(self, built: Built) -> None:
-        if not self._cases:
-            executable = self._runnable(built)
-            self._cases = check._cases(self.program, executable, built.code.sizes, None, 0)
+        sizes = built.code.sizes
+        if str(sizes) not in self._goldens:
+            cases = check._cases(self.program, self._runnable(built), sizes, None, 0)
+            self._goldens[str(sizes)] = cases
 
     def check(self, built: Built, runs: int) -> None:
-        assert self._cases
         executable = self._runnable(built)
-        for number, case in enumerate(self._cases):
+        for case in self._goldens[str(built.code.sizes)]:
             outputs = run_guarded(executable, built.code.sizes, case, self.backend, runs)
             # Most schedules give the very same bits, and bits are much quicker to compare.
-            if not all(_same(self._accepted.get((number, i)), x) for i, x in outputs.items()):
+            if not all(_same(self._accepted.get((id(case), i)), x) for i, x in outputs.items()):
                 check.require_right(executable, case, outputs)
-                self._accepted |= {(number, i): x for i, x in outputs.items()}
+                self._accepted |= {(id(case), i): x for i, x in outputs.items()}
 
     @contextmanager
     def timer(self, kernels: list[Built]) -> Iterator[Timer]:
-        contenders = [method.Contender(built.code.binary, built.code.sizes) for built in kernels]
-        with method.prepared(contenders) as calls:
+        with method.prepared([built.code for built in kernels]) as calls:
             yield partial(method.alternate, calls)
 
     def _kernel(self, candidate: Candidate) -> Kernel:
@@ -129,13 +127,13 @@ class KernelLab(Lab):
         return Executable(built.code.binary, lower)
 
 
-def _shrunk(kernel: Kernel, sizes: dict[str, int]) -> dict[str, int]:
+def _shrunk(kernel: Kernel, sizes: dict[str, int], shape: Shape) -> dict[str, int]:
     """Rows stay as aligned as they were, so that the same kernel runs."""
-    axes = zip(kernel._extents or (), _SIMULATED, strict=False)
+    axes = zip(kernel._extents or (), shape, strict=False)
     limits = {name: most for name, most in axes if isinstance(name, str)}
 
     def cut(name: str, size: int) -> int:
-        if kernel.problem and name not in limits:
+        if len(limits) == len(shape) and name not in limits:
             return min(size, _SIMULATED_BATCH)
         most = limits.get(name, _SIMULATED_OTHERWISE)
         return min(size, most + (size - most) % ALIGNMENT)

@@ -129,7 +129,7 @@ class _Reader:
         return next(self.candidates(schedule, {}))
 
     def usual_knobs(self, schedule: str, also: list[Candidate]) -> dict[str, list[Any]]:
-        """What is worth trying in each family, with the values that its kin in `also` have.
+        """What is worth trying in each family, and the values in which its kin in `also` differ.
 
         A tile is as many bytes deep for any type.
         """
@@ -143,6 +143,7 @@ class _Reader:
             "simt": {
                 "tile": tiles("64x64 64x128 128x64 128x128 128x256", depth // 2, depth),
                 "threads": ["8x16", "16x8", "16x16"],
+                "copy": [],  # as its kin have it; with a tile given, the recipe would use threads
                 "stages": [1, 2, 3],
                 "raster": [1, 8],
             },
@@ -164,9 +165,13 @@ class _Reader:
         kin = [
             c.point for c in also if recipes.RECIPES[c.point[_NAME]].family == spec.recipe.family
         ]
+        usual = families[spec.recipe.family]
+        varied = [name for name in spec.recipe.knobs if len({point[name] for point in kin}) > 1]
         return {
-            name: list(dict.fromkeys([*map(_spelled, values), *(point[name] for point in kin)]))
-            for name, values in (families[spec.recipe.family] | {"split": [1]}).items()
+            name: list(
+                dict.fromkeys([*map(_spelled, usual.get(name, ())), *(p[name] for p in kin)])
+            )
+            for name in dict.fromkeys([*usual, *varied])
         }
 
     def _fit(self, schedule: str) -> tuple[Spec, int]:

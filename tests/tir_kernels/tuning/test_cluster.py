@@ -12,6 +12,7 @@ import pytest
 
 import tir_kernels as tirk
 from tests.tir_kernels.tuning import fakes
+from tests.tir_kernels.tuning.pretending import double, right
 from tir_kernels.tuning.run import Limits, Run
 
 SETTINGS = {
@@ -54,22 +55,17 @@ def address(ray):
 def test_a_worker_killed_midway_loses_nothing(address, ray, tmp_path):
     killed = tmp_path / "killed"
 
-    def small(sch, columns):
-        if columns == 16 and not killed.exists():
+    def mine(sch, threads):
+        if threads == 32 and not killed.exists():
             killed.touch()
             os.kill(os.getppid(), signal.SIGKILL)  # the actor
             threading.Event().wait()
-        tirk.schedules.recipes.resolve(f"simt:tile=8x{columns}x8,threads=4x8")(sch)
+        right(sch, threads)
 
-    problem, options = tirk.Problem(shape=(8, 16, 24)), {"backend": "sim", "ray": address}
-    rows = tirk.tune(problem, [(small, {"columns": [8, 16, 0]})], None, **options)
+    space = {"threads": [16, 32, 64]}
+    rows = tirk.tune(double, space, None, schedule=mine, backend="sim", ray=address)
     assert killed.exists() and not ray.is_initialized()
-    assert fakes.statuses(rows) == {
-        "wgmma": "ok",
-        "small(columns=8)": "ok",
-        "small(columns=16)": "ok",
-        "small(columns=0)": "refused",
-    }
+    assert fakes.statuses(rows) == {f"mine(threads={n})": "ok" for n in space["threads"]}
 
 
 def test_each_gpu_measures_one_at_a_time_and_the_run_outlives_one(address, tmp_path, monkeypatch):

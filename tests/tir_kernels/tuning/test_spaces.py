@@ -66,6 +66,13 @@ def test_the_usual_space_follows_the_type_and_the_gpu(dtype, arch, family, depth
     assert max(int(c.point["tile"].split("x")[2]) for c in space.candidates) == int(depth)
 
 
+def test_the_usual_space_keeps_what_the_default_is_fast_by():
+    for problem in (tirk.Problem(dtype="fp32"), tirk.Problem("tropical", shape=64)):
+        candidates = space_of(problem, SM_90A, 132, None, None).candidates
+        assert {candidate.knobs["copy"] for candidate in candidates[1:]} == {"cp.async"}
+    assert len({candidate.point["share"] for candidate in candidates}) > 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import tir_kernels as tirk
 from tests.tir_kernels import samples
 from tests.tir_kernels.tuning.fakes import InThisProcess, is_locked, statuses
-from tests.tir_kernels.tuning.pretending import PretendingLab
+from tests.tir_kernels.tuning.pretending import PretendingLab, double, right
 from tir_kernels.cli import app
 from tir_kernels.runtime import lock
 from tir_kernels.tuning import stations, winners
@@ -40,14 +40,6 @@ def pretended_gpu(monkeypatch, no_workers):
     winners.stored_winner.cache_clear()
 
 
-@T.prim_func(s_tir=True)
-def double(X: T.Buffer((64,), "float32"), Y: T.Buffer((64,), "float32")):
-    for i in range(64):
-        with T.sblock("double"):
-            vi = T.axis.spatial(64, i)
-            Y[vi] = X[vi] * T.float32(2)
-
-
 def by_threads(threads, stride=1, spins=False):
     """Stands for a schedule gone wrong: it may write half of Y, far outside it, or never end."""
 
@@ -63,11 +55,6 @@ def by_threads(threads, stride=1, spins=False):
 
 
 def test_a_candidate_that_writes_half_faults_or_never_ends_is_rejected(backend):
-    def right(sch, threads):
-        blocks, inner = sch.split(sch.get_loops(sch.get_sblock("double"))[0], [None, threads])
-        sch.bind(blocks, "blockIdx.x")
-        sch.bind(inner, "threadIdx.x")
-
     def broken(sch, **how):
         sch.mod["main"] = by_threads(**how)
 
@@ -123,7 +110,7 @@ def invoke(*arguments):
 
 
 def test_with_no_gpu_the_command_explores_a_large_problem_and_invents_no_time(tmp_path, no_workers):
-    flags = "--op", "binary", "--shape", "8192x16x256", "--knob", "stages=2, 9"
+    flags = "--op", "binary", "--shape", "8192x8x128", "--knob", "stages=2, 9"
     done = invoke(*flags, "--json", "--csv", tmp_path / "r.csv", "--plot", tmp_path / "r.svg")
     assert done.exit_code == 0, done.output
     result = json.loads(done.stdout)
@@ -137,6 +124,15 @@ def test_with_no_gpu_the_command_explores_a_large_problem_and_invents_no_time(tm
         assert [row["knob_stages"] for row in csv.DictReader(file)] == ["", "2", "9"]
     text = invoke(*flags).stdout
     assert "refused: wgmma:stages=9\n  the stages take" in text and "Nothing was timed" in text
+
+
+@pytest.mark.parametrize(
+    "flags", ["--op grouped --groups 40 --shape 24x16x16", "--op tropical --argmax --shape 9x7x20"]
+)
+def test_the_other_ops(flags, no_workers):
+    result = json.loads(invoke(*flags.split(), "--knob", "stages=3", "--json").stdout)
+    assert result["problem"].startswith(flags.split()[1])
+    assert [row["status"] for row in result["rows"]] == ["ok", "ok"]
 
 
 def test_the_command_takes_a_program_and_a_schedule_with_knobs(tmp_path):
@@ -211,7 +207,7 @@ def test_the_worked_explorations(script, expected, backend, tmp_path, monkeypatc
     if backend == "sim":
         request.getfixturevalue("no_workers")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.argv", [script, "40x72x80"])
+    monkeypatch.setattr("sys.argv", [script, "24x16x16"])
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
     monkeypatch.setenv("TIRK_BACKEND", backend)
     rows = runpy.run_path(str(SCRIPTS / f"{script}.py"), run_name="__main__")["rows"]
