@@ -29,7 +29,7 @@ def record(
     complete = all(verdict.digests for verdict in verdicts)
     if not complete:
         output = output.with_suffix(".partial.json")
-    Recording(driver.gpu().name, nvrtc.compiler(), digests).save(output)
+    Recording(driver.gpu().name, nvrtc.version(), digests).save(output)
     print(*failures, f"{len(digests)} cases are in {output}; {len(failures)} failed", sep="\n")
     raise SystemExit(bool(failures))
 

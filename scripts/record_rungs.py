@@ -47,7 +47,7 @@ def record(output: Path = RECORDING) -> None:
         with tirk.gpu_lock():
             kernel(*given, backend="gpu")
         digests[name] = digest(given[-1])
-    Recording(driver.gpu().name, nvrtc.compiler(), digests).save(output)
+    Recording(driver.gpu().name, nvrtc.version(), digests).save(output)
     print(f"{len(digests)} results are in {output}")
 
 

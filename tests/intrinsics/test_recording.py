@@ -15,9 +15,6 @@ from tir_kernels.conformance.cases import Case, cases, covering_sample
 from tir_kernels.conformance.recording import Recording, digest
 
 PATH = Path(__file__).with_name("hopper.json")
-if not PATH.exists():
-    reason = "nothing is recorded yet: run scripts/record_intrinsics.py on a Hopper GPU"
-    pytest.skip(reason, allow_module_level=True)
 RECORDED = Recording.load(PATH).digests
 
 

@@ -25,7 +25,7 @@ def test_every_shape_has_a_baseline():
 def test_the_mean_is_geometric_and_leaves_out_the_odd_shape(monkeypatch):
     def measure(contenders, rounds, processes):
         """cuBLAS takes twice our time for one entry, and an eighth of it for a batch."""
-        return [[(1 / 8 if "batch" in c.sizes else 2) if c.cublas else 1 for c in contenders]]
+        return [[(1 / 8 if "batch" in c.sizes else 2) if c.baseline else 1 for c in contenders]]
 
     monkeypatch.setattr(
         Workers, "map", lambda _, prepare, tasks: [prepare(t, "sim") for t in tasks]

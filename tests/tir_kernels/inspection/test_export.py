@@ -53,7 +53,8 @@ def recorded(tmp_path_factory):
     wraps = [
         f"-Xlinker=--wrap={name}" for name in re.findall(r"__wrap_(\w+)", RECORDER.read_text())
     ]
-    kernel = tirk.build(tirk.Problem(shape=(130, 135, 77), arch="sm_90a"), "wgmma:tile=128x256x64")
+    problem = tirk.Problem(shape=(130, 135, 77), arch="sm_90a")
+    kernel = tirk.build(problem, "wgmma:tile=128x256x64,overlap=on")
     return exported.program(folder, kernel, other, RECORDER, *wraps), kernel
 
 

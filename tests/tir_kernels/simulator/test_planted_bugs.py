@@ -56,7 +56,7 @@ BUGS = {
         r"copies from global [AB]\[\d+, \d+\].*cp_async_16",
     ),
     "a copy runs into the next tile": (
-        SIMT,
+        (f"{SIMT[0]},swizzle=32", *SIMT[1:]),  # a skewed tile has gaps to run into
         [m.shift_stores("A_tile", 1)],
         Kind.BOUNDS,
         r"thread 63\).* writes shared A_tile\[256\], but it has 256 elements",
@@ -178,7 +178,7 @@ BUGS = {
         r"writes global C\[\d+, \d+\].*a write by warp",
     ),
     "no wait for the previous kernel": (
-        TOP,
+        (f"{TOP[0]},overlap=on", *TOP[1:]),
         [m.drop(sync.GridWait)],
         Kind.RACE,
         "global A.*griddepcontrol.wait",

@@ -9,10 +9,6 @@ from tir_kernels.conformance.recording import Recording, digest
 from tir_kernels.simulator import simulate
 
 
-@pytest.mark.skipif(
-    not record_rungs.RECORDING.exists(),
-    reason="no recording yet: run `python -m scripts.record_rungs` on a Hopper GPU",
-)
 @pytest.mark.parametrize("name", record_rungs.CASES)
 def test_the_result_is_the_gpus_bit_for_bit(name):
     rung, problem = record_rungs.CASES[name]
