@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    toolchain.require_pinned_tvm()
+    toolchain.require_sound_install()
     if name in _PACKAGES:
         globals()[name] = importlib.import_module(name)
     else:
@@ -76,6 +77,7 @@ def __dir__() -> list[str]:
 
 
 # Only a warning here, so that `tirk doctor` can still start. The first use raises.
-if _complaint := toolchain.unpinned_tvm():
+# pytest imports this for our plugin, and with -W error an unrelated project's run would end.
+if "pytest" not in sys.modules and (_complaint := toolchain.unpinned_tvm()):
     warnings.warn(_complaint, RuntimeWarning, stacklevel=2)
 toolchain.load_cudart()

@@ -98,10 +98,20 @@ def plain_blocks(func: tirx.PrimFunc) -> list[Any]:
             _refuse(_stray(block.body), "is in the way: a block's body must be a single store")
         if block.match_buffers or block.alloc_buffers or ir.static(inside.predicate) != 1:
             _refuse(block.body, "has a T.where or buffers of its own, which a schedule can't keep")
+        if any(_is_partial(loop, inside) for loop in loops):
+            _refuse(block.body, "is in a loop that runs over only part of its axis")
         if any(other.name_hint == block.name_hint for other in blocks):
             _refuse(block.body, f"is in a second block named {block.name_hint!r}; rename it")
         blocks.append(block)
     return blocks
+
+
+def _is_partial(loop: ir.Stmt, realize: Any) -> bool:
+    """Padding sizes each loop by its block's axis, so a shorter one would grow unnoticed."""
+    return any(
+        value.same_as(loop.loop_var) and not ir.equal(loop.extent, axis.dom.extent)
+        for value, axis in zip(realize.iter_values, realize.block.iter_vars, strict=True)
+    )
 
 
 def _stray(body: ir.Stmt) -> ir.Stmt:

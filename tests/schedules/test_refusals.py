@@ -178,3 +178,19 @@ def test_a_stray_statement_in_the_scheduled_k_loop(rung, kind):
     }[kind]
     body = ir.rewrite_noted(func.body, marks.STAGES, lambda k: ir.with_body(k, k.body, stray))
     refused(None, name, program=func.with_body(body))
+
+
+def test_a_loop_over_part_of_its_axis():
+    square = T.Buffer((32, 32), "float32")
+
+    @T.prim_func(s_tir=True)
+    def half(A: square, B: square, C: square):
+        for i, j, k in T.grid(32, 32, 16):
+            with T.sblock("dot"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                vk = T.axis.reduce(32, k)
+                with T.init():
+                    C[vi, vj] = T.float32(0)
+                C[vi, vj] += A[vi, vk] * B[vj, vk]
+
+    refused("simt", "only part of its axis", program=half)

@@ -52,7 +52,3 @@ app.add_typer(bench_app, name="bench")
 def _default_suite(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand is None:
         ladder.ladder(as_json=as_json)
-
-
-def main() -> None:
-    app(prog_name="tirk")

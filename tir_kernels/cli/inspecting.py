@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-import uuid
 from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ..runtime.saving import replacing
 from . import options
 from .options import ProblemFlags
 from .reporting import WRONG, AsJson, print_json
@@ -282,15 +282,5 @@ def _require_output(flag: str, path: Path, *sources: str | None) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    """Aside and then renamed, so that a failure leaves an earlier file whole."""
-    data = text.encode(errors="replace")
-    if path.exists() and not path.is_file():  # such as /dev/stdout
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))

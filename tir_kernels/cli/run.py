@@ -148,8 +148,7 @@ def build_kernel(
 def _from_files(
     a: Path, b: Path, out: Path | None, flags: options.ProblemFlags
 ) -> tuple[Problem, list[Any]]:
-    """The problem that two matrices make, and them as its layout stores them."""
-    from ..golden import operands
+    """The problem that two matrices make, and the matrices, of which nothing is read yet."""
     from . import files, matrices
 
     left, right = matrices.load("--a", a), matrices.load("--b", b)
@@ -176,19 +175,21 @@ def _from_files(
     problem = flags.problem(dtype=held, shape=shape)
     if problem.shape != shape:
         raise ValueError(f"--shape is {problem.shape}, and the files make {shape}; leave it out")
-    left = matrices.converted("--a", left, problem.dtype)
-    right = matrices.converted("--b", right, problem.b_dtype)
-    return problem, operands.stored(problem, left, right)
+    return problem, [left, right]
 
 
 def _check_operands(
     kernel: Kernel, problem: Problem, operands: list[Any], backend: str, out: Path | None
 ) -> dict[str, str]:
     from ..golden import check, product, tropical
+    from ..golden.operands import stored
     from . import matrices
 
     executable, sizes = kernel._at(None, problem.shape)
     check.backend_for(executable, sizes, backend)
+    left = matrices.converted("--a", operands[0], problem.dtype)
+    right = matrices.converted("--b", operands[1], problem.b_dtype)
+    operands = stored(problem, left, right)
     case = (tropical if problem.semiring else product).case_of(problem, operands, "your data")
     result, *_ = check.verify(executable, sizes, case, backend).values()
     if out:

@@ -57,9 +57,6 @@ def require_sound_install() -> None:
         raise ImportError(complaint)
 
 
-require_pinned_tvm = require_sound_install
-
-
 def _roots() -> list[Path]:
     """NVIDIA's wheels, then any CUDA toolkit."""
     wheels = [Path(entry, "nvidia", "cu13") for entry in sys.path]
