@@ -42,9 +42,11 @@ class Semiring:
             return self._saturated_product(a, b)
         low, high = self._limits
         low, high = map(self._const, (low + 1, high) if self.maximises else (low, high - 1))
-        room = low - tirx.min(a, 0), high - tirx.max(a, 0)  # so that no step can wrap round
-        clamped = a + tirx.min(tirx.max(b, room[0]), room[1])
-        return tirx.Select(tirx.any(a == self.worst, b == self.worst), self.worst, clamped)
+        total = self._signed(self._bits(a) + self._bits(b))
+        finite = tirx.Select(self._is_worst(total), low if self.maximises else high, total)
+        has_wrapped = (a ^ total) & (b ^ total) < 0
+        clamped = tirx.Select(has_wrapped, tirx.Select(a < 0, low, high), finite)
+        return tirx.Select(tirx.any(self._is_worst(a), self._is_worst(b)), self.worst, clamped)
 
     def best(self, old: Expr, new: Expr) -> Expr:
         """A NaN stays."""
@@ -71,8 +73,8 @@ class Semiring:
         if not self.adds:
             return tirx.all(low < x, x < high)
         # One step further out, the infinity wraps round to the other side.
-        bits, one = x.astype(f"u{self.dtype.carrier}"), tirx.const(1, f"u{self.dtype.carrier}")
-        further = tirx.reinterpret(self.dtype.carrier, bits - one if self.maximises else bits + one)
+        bits, one = self._bits(x), tirx.const(1, f"u{self.dtype.carrier}")
+        further = self._signed(bits - one if self.maximises else bits + one)
         if self.maximises:
             return tirx.all(low <= further, x < high)
         return tirx.all(low < x, further <= high)
@@ -114,12 +116,22 @@ class Semiring:
             return tirx.min(tirx.max(wide, limits[0]), limits[1]).astype("int32")
         # Short of 1.5 x 2^63, which float64 can tell, a product wraps only into the wrong sign.
         rough = a.astype("float64") * b.astype("float64")
-        wrapped = tirx.reinterpret("int64", a.astype("uint64") * b.astype("uint64"))
+        wrapped = self._signed(self._bits(a) * self._bits(b))
         far, zero = tirx.const(1.5 * 2.0**63, "float64"), tirx.const(0, "float64")
         too_high = tirx.any(rough > far, tirx.all(rough > zero, wrapped < 0))
         too_low = tirx.any(rough < -far, tirx.all(rough < zero, wrapped > 0))
         lowest = tirx.Select(too_low, self._const(low), wrapped)
         return tirx.Select(too_high, self._const(high), lowest)
+
+    def _bits(self, x: Expr) -> Expr:
+        """TVM's simplifier takes it that no signed integer overflows or is its type's least."""
+        return tirx.reinterpret(f"u{self.dtype.carrier}", x)
+
+    def _signed(self, bits: Expr) -> Expr:
+        return tirx.reinterpret(self.dtype.carrier, bits)
+
+    def _is_worst(self, x: Expr) -> Expr:
+        return tirx.EQ(self._bits(x), self._bits(self.worst))
 
     @property
     def _reach(self) -> int:

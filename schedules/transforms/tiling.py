@@ -41,7 +41,7 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     if not mm.is_sum:  # K won't be padded, and TVM makes no tile deeper than its buffer
         sizes[2] = min(sizes[2], ir.static(mm.extents[2]) or MAX_TILE)
     for side in "ab":
-        if side in mm.masks and _transposes(sch.get(mm.masks[side])):
+        if _is_grouped_along_rows(mm, side):  # no wide load could start where a group does
             through_workspace(mm, side, transposed=True)
         elif not ir.has_dense_rows(getattr(mm, side)) and not reads_in_place(mm):
             through_workspace(mm, side)
@@ -76,8 +76,13 @@ def tile(mm: Matmul, block: Sequence[int], workers: Sequence[int] = (1, 1)) -> N
     mm.init = sch.decompose_reduction(mm.block, mm.step)
 
 
-def _transposes(mask: Block) -> bool:
-    return not masked(mask).indices[-1].same_as(mask.body.indices[-1])  # type: ignore[union-attr]
+def _is_grouped_along_rows(mm: Matmul, side: str) -> bool:
+    """Whether the groups divide the axis that is last in an operand's memory."""
+    if side in mm.masks:
+        mask = mm.sch.get(mm.masks[side])
+        return not masked(mask).indices[-1].same_as(mask.body.indices[-1])  # type: ignore[union-attr]
+    rows = mm.sch.get(mm.block).iter_vars[-3].var
+    return side == "a" and mm.has_groups and bool(mm.operands()[0].indices[-1].same_as(rows))
 
 
 def _fold_epilogue(mm: Matmul) -> Block | None:
