@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from .bench.race import benchmark
     from .golden.check import check
     from .kernel import Kernel, build
+    from .ops.grouped import grouped_matmul
     from .ops.matmul import binary_matmul, matmul
+    from .ops.tropical import tropical_matmul
     from .packing.packed import Packed, pack
     from .problem import Problem
     from .runtime.lock import gpu_lock
@@ -36,10 +38,12 @@ __all__ = [
     "build",
     "check",
     "gpu_lock",
+    "grouped_matmul",
     "intrinsics",
     "matmul",
     "pack",
     "schedules",
+    "tropical_matmul",
     "tune",
 ]
 
@@ -55,8 +59,10 @@ _HOMES = {
     "build": ".kernel",
     "check": ".golden.check",
     "gpu_lock": ".runtime.lock",
+    "grouped_matmul": ".ops.grouped",
     "matmul": ".ops.matmul",
     "pack": ".packing.packed",
+    "tropical_matmul": ".ops.tropical",
     "tune": ".tuning.tune",
 }
 

@@ -1,16 +1,16 @@
-"""From any three views to those that a kernel takes. No element is moved."""
+"""From any views to those that a kernel takes. No element is moved."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
 from schedules.problem import MAX_ELEMENTS
 
-from ..programs.dense import Strided
+from ..programs.arrays import Strided
 from ..runtime.arrays import View
 from ..runtime.signature import MAX_WIDE_EXTENT
 from .broadcasting import as_matrices, batch_strides
@@ -20,7 +20,7 @@ _MOST_BATCH_AXES = 2
 
 
 class _Axis(NamedTuple):
-    """A batch axis, with its stride in A, B and C."""
+    """A batch axis, with its stride in A, B and each result."""
 
     extent: int
     strides: tuple[int, ...]
@@ -32,7 +32,7 @@ class _Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Arrangement:
-    """`views` are A, B and C as stored. If `swapped`, the kernel computes C^T = B^T A^T.
+    """`views` are A, B and each result, as stored. If `swapped`, the kernel computes C^T = B^T A^T.
 
     The batch axes that one launch can't take are `looped` over.
     """
@@ -44,27 +44,41 @@ class Arrangement:
     looped: list[_Axis]
 
     @classmethod
-    def of(cls, a: View, b: View, c: View, has_vectors: tuple[bool, bool]) -> Arrangement:
+    def of(
+        cls,
+        a: View,
+        b: View,
+        results: Sequence[View],
+        has_vectors: tuple[bool, bool] = (False, False),
+        uses_tma: bool = True,
+    ) -> Arrangement:
         """`has_vectors` says whether the rows, and the columns, have scales of their own."""
-        a, b, c = as_matrices(a, b, c)
-        swapped = _is_by_columns(c)
+        a, b, *results = as_matrices(a, b, results)
+        swapped = _is_by_columns(results[0])
         if swapped:
-            a, b, c = b.transposed(), a.transposed(), c.transposed()
-        axes = _merged(a, b, c)
-        a, b, c = (x._replace(shape=x.shape[-2:], strides=x.strides[-2:]) for x in (a, b, c))
+            a, b, *results = (x.transposed() for x in (b, a, *results))
+        axes = _merged(a, b, *results)
+        a, b, *results = map(_matrix, (a, b, *results))
         for axis in [] if has_vectors[swapped] else axes[::-1]:
-            if taller := _folded(a, c, axis):
-                a, c = taller
+            if taller := _folded(a, results, axis):
+                a, *results = taller
                 axes.remove(axis)
         (a, a_order), (b, b_order) = _as_stored(a, "nt"), _as_stored(b, "tn")
-        looped = sorted(axes)[:-_MOST_BATCH_AXES]
+        looped = sorted(axes)[:-_MOST_BATCH_AXES] if uses_tma else []
         axes = [axis for axis in axes if axis not in looped]
         strided = Strided(
             tuple("a" * axis.is_in(0) + "b" * axis.is_in(1) for axis in axes),
-            tuple(x.shape[-1] == 1 or _has_unit_stride(x) for x in (a, b, c)),
+            (_has_dense_rows(a), _has_dense_rows(b), all(map(_has_dense_rows, results))),
         )
-        views = tuple(_batched(x, n, axes) for n, x in enumerate((a, b, c)))
+        views = tuple(_batched(x, n, axes) for n, x in enumerate((a, b, *results)))
         return cls(views, a_order + b_order, swapped, strided, looped)
+
+    @classmethod
+    def of_groups(cls, a: View, b: View, c: View) -> Arrangement:
+        """The groups' axis, in B or in C, stays as it is."""
+        (a, a_order), (b, b_order) = _as_stored(a, "nt"), _as_stored(b, "tn")
+        strided = Strided((), tuple(map(_has_dense_rows, (a, b, c))))
+        return cls((a, b, c), a_order + b_order, False, strided, [])
 
     @property
     def batch(self) -> int | None:
@@ -72,7 +86,7 @@ class Arrangement:
         return math.prod(self.views[2].shape[:-2]) if self.strided.batch_axes else None
 
     def pieces(self) -> Iterator[list[View]]:
-        """A, B and C for each launch."""
+        """The views for each launch."""
         for at in product(*(range(axis.extent) for axis in self.looped)):
             steps = list(zip(at, self.looped, strict=True))
             yield [
@@ -89,16 +103,24 @@ def _is_by_columns(view: View) -> bool:
     return view.shape[-1] > 1 and not _has_unit_stride(view) and _has_unit_stride(view.transposed())
 
 
-def _as_stored(matrix: View, orders: str) -> tuple[View, str]:
+def _has_dense_rows(view: View) -> bool:
+    return view.shape[-1] == 1 or _has_unit_stride(view)
+
+
+def _matrix(view: View) -> View:
+    return view._replace(shape=view.shape[-2:], strides=view.strides[-2:])
+
+
+def _as_stored(view: View, orders: str) -> tuple[View, str]:
     """The first of `orders` that is contiguous, or else has dense rows; failing that, the first."""
-    views = [(matrix if order == "n" else matrix.transposed(), order) for order in orders]
-    return max(views, key=lambda pair: 2 if pair[0].is_contiguous else _has_unit_stride(pair[0]))
+    views = [(view if order == "n" else view.transposed(), order) for order in orders]
+    return max(views, key=lambda x: 2 if _matrix(x[0]).is_contiguous else _has_unit_stride(x[0]))
 
 
-def _merged(a: View, b: View, c: View) -> list[_Axis]:
+def _merged(*views: View) -> list[_Axis]:
     """The batch axes in C's order, with neighbours joined where they lie end to end in all."""
-    extents = c.shape[:-2]
-    strides = zip(*(batch_strides(view, len(extents)) for view in (a, b, c)), strict=True)
+    extents = views[2].shape[:-2]
+    strides = zip(*(batch_strides(view, len(extents)) for view in views), strict=True)
     axes: list[_Axis] = []
     for axis in sorted(map(_Axis, extents, strides), key=lambda axis: -abs(axis.strides[2])):
         if axis.extent == 1:
@@ -109,19 +131,19 @@ def _merged(a: View, b: View, c: View) -> list[_Axis]:
     return axes
 
 
-def _folded(a: View, c: View, axis: _Axis) -> tuple[View, View] | None:
-    """A and C with the axis as more rows, which fill tiles better, if all its entries share B."""
-    (rows, depth), (in_a, in_b, in_c) = a.shape, axis.strides
-    pitches = (in_a, in_c) if rows == 1 else (a.strides[0], c.strides[0])
+def _folded(a: View, results: Sequence[View], axis: _Axis) -> list[View] | None:
+    """A and the results with the axis as more rows, which fill tiles better, if B is shared."""
+    (rows, depth), (in_a, in_b, *in_results) = a.shape, axis.strides
+    steps, views = [in_a, *in_results], [a, *results]
+    pitches = steps if rows == 1 else [view.strides[0] for view in views]
     taller = rows * axis.extent
-    fits = taller <= MAX_WIDE_EXTENT and taller * max(depth, c.shape[1]) <= MAX_ELEMENTS
-    if in_b or not fits or (in_a, in_c) != (rows * pitches[0], rows * pitches[1]):
+    fits = taller <= MAX_WIDE_EXTENT and taller * max(depth, results[0].shape[1]) <= MAX_ELEMENTS
+    if in_b or not fits or steps != [rows * pitch for pitch in pitches]:
         return None
-    a, c = (
+    return [
         x._replace(shape=(taller, x.shape[1]), strides=(pitch, x.strides[1]))
-        for x, pitch in zip((a, c), pitches, strict=True)
-    )
-    return a, c
+        for x, pitch in zip(views, pitches, strict=True)
+    ]
 
 
 def _batched(matrix: View, operand: int, axes: list[_Axis]) -> View:

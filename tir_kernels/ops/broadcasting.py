@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..runtime.arrays import View
@@ -26,13 +27,13 @@ def result_shape(a: Shape, b: Shape) -> Shape:
     return batch + a[-2:-1] + b[1:][-1:]
 
 
-def as_matrices(a: View, b: View, out: View) -> tuple[View, View, View]:
+def as_matrices(a: View, b: View, results: Sequence[View]) -> list[View]:
     """With an axis of one wherever a vector lacks one."""
     if len(b.shape) == 1:
-        b, out = _with_axis(b, 1), _with_axis(out, len(out.shape))
+        b, results = _with_axis(b, 1), [_with_axis(x, len(x.shape)) for x in results]
     if len(a.shape) == 1:
-        a, out = _with_axis(a, 0), _with_axis(out, len(out.shape) - 1)
-    return a, b, out
+        a, results = _with_axis(a, 0), [_with_axis(x, len(x.shape) - 1) for x in results]
+    return [a, b, *results]
 
 
 def batch_strides(view: View, rank: int) -> list[int]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from schedules.lowering.lowered import ALIGNMENT
-from schedules.problem import COLUMN, ROW
+from schedules.problem import COLUMN, ROW, TROPICAL
 
 from ..kernel import Kernel, Schedule, best, build
-from ..problem import Problem
-from ..programs.dense import BATCHED, Strided, dense
+from ..problem import Problem, program_for
+from ..programs.arrays import BATCHED, Strided
 from ..runtime import arrays, backends
 from ..runtime.arrays import View
 from ..runtime.executable import Plan, likeness
@@ -23,10 +24,27 @@ from .operands import Scale
 # A whole number of 16 bytes in any type, so that no row is unaligned.
 _ALIGNED_SHAPE = (128, 128, 128)
 _REMEMBERED_CALLS = 1024
+UNSCALED = Scale(), Scale()
+
+
+class Operands(NamedTuple):
+    """`a` and `b` are as stored, and no size is 0."""
+
+    a: View
+    b: View
+    out: View
+    scales: tuple[Scale, Scale] = UNSCALED
+    offsets: View | None = None
+    argmax: View | None = None
+
+    def in_order(self) -> tuple[Any, ...]:
+        """As kernels take those that they have. An op's arguments for `shortcuts` begin so too."""
+        a, b, out, (scale_a, scale_b), offsets, argmax = self
+        return a, b, scale_a.values, scale_b.values, offsets, out, argmax
 
 
 class _Route(NamedTuple):
-    """One launch on a GPU. `order` picks its arguments from A, B, the two scales and C.
+    """One launch on a GPU. `order` picks its arguments from `Operands.in_order`.
 
     `types` is kept so that its id, which is quicker to hash, names nothing else.
     """
@@ -41,8 +59,8 @@ class _Route(NamedTuple):
 
 
 _routes: dict[Any, _Route] = {}
-# For whole calls of `matmul`, which then don't come here.
-shortcuts = Shortcuts()
+# By op, for whole calls, which then don't come here.
+shortcuts: defaultdict[str, Shortcuts] = defaultdict(Shortcuts)
 
 
 def forget_routes() -> None:
@@ -52,20 +70,10 @@ def forget_routes() -> None:
 
 
 def multiply(
-    a: View,
-    b: View,
-    scales: tuple[Scale, Scale],
-    out: View,
-    types: Problem,
-    k: int,
-    schedule: str | Schedule | None,
-    backend: str,
+    operands: Operands, types: Problem, k: int, schedule: str | Schedule | None, backend: str
 ) -> Launched | None:
-    """`a` and `b` are as stored, and no size is 0. `k` counts entries.
-
-    If the product was one launch on a GPU, and will be the same next time, that is returned.
-    """
-    given = a, b, scales[0].values, scales[1].values, out
+    """`k` counts entries. What was one launch on a GPU, and will be so again, is returned."""
+    given = operands.in_order()
     key = None
     # A function may depend on anything, so it is run each time.
     if schedule is None or isinstance(schedule, str):
@@ -75,33 +83,38 @@ def multiply(
         if not route.plan.may_overlap(launched.raw):
             route.plan.enqueue(launched.raw, [x for x in given if type(x) is View])
             return launched
-    arrays.require_writable(out, "out")
-    a, b = _apart(a, "a", out), _apart(b, "b", out)
-    for name, scale in zip(("scale_a", "scale_b"), scales, strict=True):
-        if isinstance(scale.values, View):
-            _apart(scale.values, name, out)  # on the host it is a copy already
-    arranged = Arrangement.of(a, b, out, (scales[0].kind == ROW, scales[1].kind == COLUMN))
+    a, b, out, scales, offsets, argmax = operands
+    results = [out, argmax] if argmax else [out]
+    a, b = _apart(a, "a", results), _apart(b, "b", results)
+    for name, x in zip(("scale_a", "scale_b", "offsets"), given[2:5], strict=True):
+        if isinstance(x, View):
+            _apart(x, name, results)  # on the host it is a copy already
+    if offsets:
+        arranged = Arrangement.of_groups(a, b, out)
+    else:
+        has_vectors = scales[0].kind == ROW, scales[1].kind == COLUMN
+        arranged = Arrangement.of(a, b, results, has_vectors, uses_tma=types.op != TROPICAL)
     if arranged.swapped:
         scales = scales[1].transposed(), scales[0].transposed()
-    kernel = _kernel_for(arranged, scales, types, k, schedule, backend)
-    factors = [scale.values for scale in scales if scale.kind]
-    for left, right, result in arranged.pieces():
-        values = [left, right, *factors, result]
+    kernel = _kernel_for(arranged, scales, offsets, types, k, schedule, backend)
+    more = [x for x in (scales[0].values, scales[1].values, offsets) if x is not None]
+    for left, right, *written in arranged.pieces():
+        values = [left, right, *more, *written]
         kernel(*values, backend=backend)
     if not key or out.device is None or arranged.looped:
         return None
     if len(_routes) >= _REMEMBERED_CALLS:
         _routes.clear()
-    order = (1, 0, 3, 2, 4) if arranged.swapped else range(5)
+    order = (1, 0, 3, 2, 4, 5, 6) if arranged.swapped else range(len(given))
     plan = kernel._any_shape.plan(values, backend)
     route = _routes[key] = _Route(plan, [i for i in order if given[i] is not None], types)
     return route.at(given)
 
 
-def _apart(operand: View, name: str, out: View) -> View:
-    if not arrays.overlap(operand, out):
+def _apart(operand: View, name: str, results: list[View]) -> View:
+    if not any(arrays.overlap(operand, result) for result in results):
         return operand
-    if out.device is not None:
+    if operand.device is not None:
         raise ValueError(f"{name} and out overlap, which the GPU can't take; pass a copy of {name}")
     return arrays.view_of(operand.numpy().copy("K"), name)
 
@@ -109,6 +122,7 @@ def _apart(operand: View, name: str, out: View) -> View:
 def _kernel_for(
     arranged: Arrangement,
     scales: tuple[Scale, Scale],
+    offsets: View | None,
     types: Problem,
     k: int,
     schedule: str | Schedule | None,
@@ -117,7 +131,9 @@ def _kernel_for(
     out = arranged.views[2]
     views = [*arranged.views, *(s.values for s in scales if isinstance(s.values, View))]
     is_compact = all(view.is_contiguous for view in views)
-    strided = None if is_compact and not arranged.batch else arranged.strided
+    # A grouped problem's own program has strides already.
+    is_own = arranged.strided == Strided() and (is_compact or offsets is not None)
+    strided = None if is_own else arranged.strided
     a_type, b_type = (types.dtype, types.b_dtype)[:: -1 if arranged.swapped else 1]
     arch = backends.default_arch(out.device or 0)
     problem = replace(
@@ -126,6 +142,7 @@ def _kernel_for(
         b_dtype=b_type,
         shape=(out.shape[-2], out.shape[-1], k),
         batch=arranged.batch,
+        groups=offsets.shape[0] if offsets else None,
         layout=arranged.layout,
         scale_a=scales[0].kind,
         scale_b=scales[1].kind,
@@ -140,7 +157,7 @@ def _kernel_for(
         )
         schedule = stored_winner(problem, out.device or 0, is_plain) or schedule
     # One kernel serves every shape. Built for an aligned one, it makes siblings only on need.
-    problem = replace(problem, shape=_ALIGNED_SHAPE, batch=None)
+    problem = replace(problem, shape=_ALIGNED_SHAPE, batch=None, groups=problem.groups and 1)
     return (_kernel if isinstance(schedule, str) else _kernel.__wrapped__)(
         problem, strided, schedule
     )
@@ -153,4 +170,5 @@ def _best(problem: Problem, backend: str, device: int) -> str:
 
 @lru_cache(maxsize=256)
 def _kernel(problem: Problem, strided: Strided | None, schedule: str | Schedule) -> Kernel:
-    return build(dense(problem, strided) if strided else problem, schedule, arch=problem.arch)
+    program = program_for(problem._of_any_size(), strided) if strided else problem
+    return build(program, schedule, arch=problem.arch)

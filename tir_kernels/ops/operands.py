@@ -1,9 +1,10 @@
-"""What `matmul` is given: matrices, packed or not, and scales."""
+"""What the ops are given: matrices, packed or not, and scales."""
 
 from __future__ import annotations
 
 import math
 import numbers
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,28 @@ from schedules.problem import COLUMN, ROW, SCALAR, TENSOR
 from ..packing.packed import Packed, words_of
 from ..runtime import arrays
 from ..runtime.arrays import View
+from .results import require_beside
+
+
+def is_traced(*given: Any) -> bool:
+    """Whether torch has to see the call: to record it, for a gradient, or on special tensors."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    if torch.compiler.is_compiling():
+        return True
+    for x in given:
+        if x is not None and isinstance(x, torch.Tensor):
+            is_plain = type(x) is torch.Tensor or type(x) is torch.nn.Parameter
+            if not is_plain or (x.requires_grad and torch.is_grad_enabled()):
+                return True
+    native = torch._C
+    # make_fx and its like, torch.jit.trace, and torch.vmap.
+    return bool(
+        native._len_torch_dispatch_stack()
+        or native._is_tracing()
+        or native._are_functorch_transforms_active()
+    )
 
 
 class Matrix(NamedTuple):
@@ -68,10 +91,8 @@ class Scale(NamedTuple):
                 f"{name} must be a scalar or have a value for each {along}, in the shape {(count,)}"
                 f" or {shape}, not {view.shape}"
             )
-        if view.device != beside.device and not (is_one and view.device is None):
-            raise ValueError(
-                f"a is on {beside.place} and {name} is on {view.place}; move them to one device"
-            )
+        if not (is_one and view.device is None):
+            require_beside(beside, view, name)
         if view.device is None:
             if not np.can_cast(view.numpy().dtype, np.float64):
                 raise TypeError(f"{name} must hold real numbers, not {view.dtype}")

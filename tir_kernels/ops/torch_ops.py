@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from schedules.problem import BY_ROWS, parse_semiring
+
 from ..runtime.arrays import refuse_tangent
+from . import grouped, tropical
 from . import matmul as plain
 from .broadcasting import result_shape
 
@@ -55,11 +59,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     a, b, *scales = ctx.saved_tensors
     wide = torch.float64 if a.dtype == torch.float64 else torch.float32
-    # bfloat16 holds every 8-bit value, and a gradient needs its range.
-    narrow = a.dtype if a.dtype.itemsize > 1 else torch.bfloat16
-    left, right = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
-    grad = grad[..., None] if b.ndim == 1 else grad
-    grad = grad.unsqueeze(-2) if a.ndim == 1 else grad
+    narrow = _type_of_gradients(a)
+    left, right, grad = _as_matrices(a, b, grad)
     factors = [
         1 if scale is None else scale.to(grad.device, wide).reshape(shape)
         for scale, shape in zip(scales, ((-1, 1), (1, -1)), strict=True)
@@ -94,7 +95,114 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return (*gradients, *[None] * 5)
 
 
+def _type_of_gradients(operand: Tensor) -> Any:
+    """bfloat16 holds every 8-bit value, and a gradient needs its range."""
+    return operand.dtype if operand.dtype.itemsize > 1 else torch.bfloat16
+
+
+def _as_matrices(a: Tensor, b: Tensor, *results: Tensor) -> list[Tensor]:
+    if b.ndim == 1:
+        b, results = b[:, None], tuple(x[..., None] for x in results)
+    if a.ndim == 1:
+        a, results = a[None], tuple(x.unsqueeze(-2) for x in results)
+    return [a, b, *results]
+
+
 _matmul.register_autograd(_gradients, setup_context=_remember)
+
+
+@torch.library.custom_op("tirk::grouped_matmul", mutates_args=())
+def _grouped(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor,
+    split: str,
+    out_dtype: str | None,
+    schedule: str | None,
+    backend: str,
+) -> Tensor:
+    return grouped.untraced(a, b, offsets, split, out_dtype, None, schedule, backend)
+
+
+@_grouped.register_fake
+def _grouped_result(a: Tensor, b: Tensor, offsets: Tensor, split: str, *options: Any) -> Tensor:
+    split = grouped.parse_split(split)
+    types = grouped.types_of(_name(a.dtype), _name(b.dtype), options[0], split)
+    shape = grouped.result_shape(tuple(a.shape), tuple(b.shape), tuple(offsets.shape), split)
+    return a.new_empty(shape, dtype=getattr(torch, types.out_dtype.carrier))
+
+
+def _remember_groups(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.split, ctx.backend = grouped.parse_split(inputs[3]), inputs[6]
+
+
+def _grouped_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    a, b, offsets = ctx.saved_tensors
+    narrow, by_rows = _type_of_gradients(a), ctx.split == BY_ROWS
+
+    def product(x: Tensor, y: Tensor, split: str) -> Tensor:
+        return _grouped(x.to(narrow), y.to(narrow), offsets, split, None, None, ctx.backend)
+
+    of_a = of_b = None
+    if ctx.needs_input_grad[0]:
+        of_a = (product(grad, b.mT, "rows") if by_rows else product(b, grad.mT, "rows").T).to(a)
+    if ctx.needs_input_grad[1]:
+        # Weights stored by columns get a gradient so stored, which torch then needn't copy.
+        if by_rows and b.mT.is_contiguous():
+            of_b = product(grad.T, a, "k").mT.to(b)
+        else:
+            of_b = product(a.T, grad, "k" if by_rows else "rows").to(b)
+    return of_a, of_b, *[None] * 5
+
+
+_grouped.register_autograd(_grouped_gradients, setup_context=_remember_groups)
+
+
+@torch.library.custom_op("tirk::tropical_matmul", mutates_args=())
+def _tropical(
+    a: Tensor, b: Tensor, semiring: str, with_argmax: bool, schedule: str | None, backend: str
+) -> tuple[Tensor, Tensor]:
+    """Without `with_argmax` the second result is empty."""
+    found = tropical.untraced(a, b, semiring, with_argmax, None, schedule, backend)
+    return found if with_argmax else (found, a.new_empty(0, dtype=torch.int32))
+
+
+@_tropical.register_fake
+def _tropical_results(a: Tensor, b: Tensor, semiring: str, with_argmax: bool, *_: Any) -> Any:
+    tropical.types_of(_name(a.dtype), _name(b.dtype), semiring, with_argmax)
+    shape = result_shape(tuple(a.shape), tuple(b.shape))
+    return a.new_empty(shape), a.new_empty(shape if with_argmax else 0, dtype=torch.int32)
+
+
+def _remember_argmax(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    a, b, semiring, with_argmax, _, ctx.backend = inputs
+    ctx.save_for_backward(a, b, output[1] if with_argmax else None)
+    ctx.semiring = parse_semiring(semiring)
+
+
+def _tropical_gradients(ctx: Any, grad: Tensor, _: Any) -> tuple[Tensor | None, ...]:
+    """A result's gradient goes to the two entries of its winning term."""
+    a, b, argmax = ctx.saved_tensors
+    if argmax is None:  # torch.vmap hides that a gradient is wanted
+        argmax = _tropical(a, b, ctx.semiring, True, None, ctx.backend)[1]
+    *operands, grad, argmax = _as_matrices(a, b, grad, argmax.long())
+    spread = [x.expand(*grad.shape[:-2], *x.shape[-2:]) for x in operands]
+
+    def gradient(own: int, like: Tensor) -> Tensor:
+        if a.shape[-1] == 0:
+            return torch.zeros_like(like)
+        k_axes, share = (-1, -2), grad
+        if ctx.semiring == "max-mul":
+            share = grad * spread[1 - own].gather(k_axes[1 - own], argmax)
+        summed = grad.new_zeros(spread[own].shape).scatter_add(k_axes[own], argmax, share)
+        return summed.sum_to_size(operands[own].shape).reshape(like.shape)
+
+    found = [gradient(i, x) if ctx.needs_input_grad[i] else None for i, x in enumerate((a, b))]
+    return *found, *[None] * 4
+
+
+_tropical.register_autograd(_tropical_gradients, setup_context=_remember_argmax)
 
 
 def matmul(
@@ -108,11 +216,10 @@ def matmul(
 ) -> Any:
     if not _is_expressible(a, b, out, schedule):
         return _outside_graphs(plain.untraced_matmul, a, b, scales, options, out, schedule, backend)
-    tensors = [x if x is None or isinstance(x, Tensor) else _on_host(x) for x in scales]
-    if not torch.compiler.is_compiling():
-        for name, x in zip(("a", "b", "scale_a", "scale_b"), (a, b, *tensors), strict=True):
-            if x is not None:
-                refuse_tangent(x, name)
+    tensors = [
+        x if x is None or isinstance(x, Tensor) else _on_host(x, torch.float64) for x in scales
+    ]
+    _refuse_tangents(a=a, b=b, scale_a=tensors[0], scale_b=tensors[1])
     return _matmul(a, b, *tensors, *[_name(option) for option in options], schedule, backend)
 
 
@@ -122,9 +229,41 @@ def binary_matmul(a: Any, b: Any, op: str, out: Any, schedule: Any, backend: str
     return _binary_matmul(a, b, op, schedule, backend)
 
 
-def _on_host(numbers: Any) -> Tensor:
-    """Whatever torch's default device is: there a scalar is read without waiting for the GPU."""
-    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+def grouped_matmul(
+    a: Any, b: Any, offsets: Any, split: str, out_dtype: Any, out: Any, schedule: Any, backend: str
+) -> Any:
+    is_listed = isinstance(offsets, list | tuple | range | np.ndarray)
+    if not (_is_expressible(a, b, out, schedule) and (is_listed or isinstance(offsets, Tensor))):
+        given = a, b, offsets, split, out_dtype, out, schedule, backend
+        return _outside_graphs(grouped.untraced, *given)
+    _refuse_tangents(a=a, b=b)
+    if is_listed:
+        offsets = _on_host(offsets.copy() if isinstance(offsets, np.ndarray) else offsets, None)
+    return _grouped(a, b, offsets, split, _name(out_dtype), schedule, backend)
+
+
+def tropical_matmul(
+    a: Any, b: Any, semiring: str, return_argmax: bool, out: Any, schedule: Any, backend: str
+) -> Any:
+    if not _is_expressible(a, b, out, schedule):
+        given = a, b, semiring, return_argmax, out, schedule, backend
+        return _outside_graphs(tropical.untraced, *given)
+    _refuse_tangents(a=a, b=b)
+    is_learning = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+    both = _tropical(a, b, semiring, bool(return_argmax or is_learning), schedule, backend)
+    return both if return_argmax else both[0]
+
+
+def _refuse_tangents(**tensors: Tensor | None) -> None:
+    if not torch.compiler.is_compiling():
+        for name, x in tensors.items():
+            if x is not None:
+                refuse_tangent(x, name)
+
+
+def _on_host(numbers: Any, dtype: Any) -> Tensor:
+    """Whatever torch's default device is: there they are read without waiting for the GPU."""
+    return torch.tensor(numbers, dtype=dtype, device="cpu")
 
 
 def _is_expressible(a: Any, b: Any, out: Any, schedule: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Packing on the GPU, by our own kernels. Each works from any view into another.
+"""Packing and filling on the GPU, by our own kernels. Each works from any view into another.
 
 `axis` is K's: 1 for the last, and 0 for the one before it.
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from tvm import s_tir
 
 from intrinsics.archs import Arch
@@ -17,13 +18,14 @@ from intrinsics.dtypes import DType
 from ..kernel import Kernel, build
 from ..programs import packing
 from ..runtime import backends
-from ..runtime.arrays import View
+from ..runtime.arrays import View, numpy_type
 from .host import last_word_mask
 
 THREADS = 256
 # TVM doesn't read or write these element by element, so they are taken as the bytes they are.
 _BYTES = {"bool": "uint8", "int4": "uint8", "uint4": "uint8"}
-INTEGERS = (*_BYTES, "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+WHOLE_NUMBERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+INTEGERS = (*_BYTES, *WHOLE_NUMBERS)
 
 
 def pack(values: View, words: View, dtype: DType, axis: int) -> None:
@@ -40,10 +42,16 @@ def clear(words: View, copy: View, dtype: DType, axis: int, length: int) -> None
     _run(words, copy, axis, packing.clearing, last_word_mask(dtype, length))
 
 
-def zero(target: View) -> None:
-    bits = target._replace(dtype=f"uint{8 * target.item_bytes}")
+def narrow(integers: View, copy: View) -> None:
+    _run(integers, copy, 1, packing.narrowing, integers.dtype)
+
+
+def fill(target: View, value: float) -> None:
+    """Types of one size share a kernel, which is given the value's bits."""
+    dtype = f"int{8 * target.item_bytes}"
+    bits = int(np.array(value, numpy_type(target.dtype)).view(dtype))
     arch = backends.default_arch(target.device or 0)
-    _kernel(packing.zeroing, (bits.dtype, len(bits.shape)), arch)(bits)
+    _kernel(packing.filling, (dtype, len(target.shape)), arch)(target._replace(dtype=dtype), bits)
 
 
 def _run(source: View, target: View, axis: int, program: Callable[..., Any], *more: Any) -> None:

@@ -63,15 +63,25 @@ def _word(value: int) -> Expr:
     return tirx.const(value, "uint32")
 
 
-def zeroing(dtype: str, rank: int) -> tirx.PrimFunc:
+def narrowing(source: str, walk: Walk) -> tirx.PrimFunc:
+    """Integers as int32, with the nearest one for those that it doesn't hold."""
+
+    def entry(read: Callable[[Expr], Expr], at: Expr, _: Expr) -> Expr:
+        least, most = (tirx.const(limit, "int64") for limit in (-(2**31), 2**31 - 1))
+        return tirx.max(tirx.min(read(at).astype("int64"), most), least).astype("int32")
+
+    return _along_rows("narrow", entry, source, "int32", walk)
+
+
+def filling(dtype: str, rank: int) -> tirx.PrimFunc:
     shape = _sizes("size", rank)
 
     @T.prim_func(s_tir=True)
-    def func(Y: _view("Y", shape, dtype)) -> None:  # type: ignore[valid-type]
+    def func(Y: _view("Y", shape, dtype), bits: T.int64) -> None:  # type: ignore[valid-type]
         for *at, one in T.grid(*shape, 1):
-            with T.sblock("zero"):
+            with T.sblock("fill"):
                 *v, _ = T.axis.remap("S" * (rank + 1), [*at, one])
-                Y[*v] = T.Cast(dtype, 0)
+                Y[*v] = T.Cast(dtype, bits)
 
     return _at_any_address(func)
 

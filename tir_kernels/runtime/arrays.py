@@ -160,9 +160,9 @@ def _torch_view(tensor: Any, name: str) -> View:
         raise TypeError(f"{name} is sparse or lazily negated; pass {name}.to_dense().resolve_neg()")
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(
-            f"{name} requires a gradient, and this call records none: only tirk.matmul does, on"
-            f" torch tensors, with no out and no function for a schedule. Pass {name}.detach(), or"
-            " use torch.no_grad()"
+            f"{name} requires a gradient, and this call records none: only the ops do, on torch"
+            f" tensors, with no out and no function for a schedule. Pass {name}.detach(), or use"
+            " torch.no_grad()"
         )
     refuse_tangent(tensor, name)
     size, address = tensor.element_size(), tensor.data_ptr()

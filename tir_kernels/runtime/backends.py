@@ -27,6 +27,11 @@ def requested(backend: str = "auto") -> str:
     )
 
 
+def require_known(backend: str) -> None:
+    if backend != "auto":
+        _parse("backend", backend)
+
+
 def choose(backend: str, arch: Arch) -> str:
     """Where code for `arch` runs on arrays in host memory: "gpu" or "sim"."""
     name = requested(backend)

@@ -150,6 +150,16 @@ def upload(address: int, array: NDArray[Any]) -> None:
         call(cu.cuMemcpyHtoD, address, array.ctypes.data, array.nbytes)
 
 
+def upload_on(stream: int, address: int, array: NDArray[Any]) -> None:
+    """The driver has copied memory that isn't pinned by the time it returns."""
+    call(cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, cu.CUstream(stream))
+
+
+def is_capturing(stream: int) -> bool:
+    status = call(cu.cuStreamIsCapturing, cu.CUstream(stream))
+    return bool(status != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+
 def download(array: NDArray[Any], address: int) -> None:
     if array.nbytes:
         call(cu.cuMemcpyDtoH, array.ctypes.data, address, array.nbytes)

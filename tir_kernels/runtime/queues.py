@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import tvm_ffi
 
 from . import driver
-from .arrays import View, is_torch
+from .arrays import Array, View, is_torch
 from .launch import Allocator
 
 
@@ -33,11 +33,24 @@ def queue_for(views: Sequence[View]) -> Iterator[tuple[int, Allocator]]:
             yield stream, driver.allocated
 
 
+def upload(target: View, array: Array, name: str) -> None:
+    """Both are contiguous."""
+    with queue_for([target]) as (stream, _):
+        if driver.is_capturing(stream):
+            raise ValueError(f"a CUDA graph can't read {name} in host memory; move it to the GPU")
+        driver.upload_on(stream, target.address, array)
+
+
 def _stream_of(view: View) -> int | None:
     if is_torch(view.owner):
         # What torch.cuda.current_stream().cuda_stream gives, without building an object.
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(view.device))
-    return view.stream or tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", view.device)) or view.stream
+    return view.stream or tvm_ffi.get_raw_stream(_device(view.device)) or view.stream
+
+
+@cache
+def _device(index: int) -> Any:
+    return tvm_ffi.device("cuda", index)
 
 
 @contextmanager

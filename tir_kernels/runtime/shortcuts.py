@@ -42,7 +42,7 @@ class Shortcuts:
         self._known.clear()
 
     def run(self, given: Sequence[Any]) -> Any:
-        """The kernel's last array, or None if nothing was done."""
+        """The new arrays, else the kernel's last one; None if nothing was done."""
         last = self._last
         if last is None:
             return None
@@ -54,8 +54,8 @@ class Shortcuts:
                 return shortcut.run(given, raw)
         return None
 
-    def remember(self, given: Sequence[Any], launched: Launched, made: Any = None) -> None:
-        """`made` is the kernel's last array, if the function allocated it."""
+    def remember(self, given: Sequence[Any], launched: Launched, made: Sequence[Any] = ()) -> None:
+        """`made` are the kernel's last arrays, if the function allocated them."""
         if not _is_repeatable(given, launched, made):
             return
         shortcut = _Shortcut(given, launched, made)
@@ -72,15 +72,15 @@ def _shapes(given: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([x.shape for x in given if type(x) in plain])
 
 
-def _is_repeatable(given: Sequence[Any], launched: Launched, made: Any) -> bool:
+def _is_repeatable(given: Sequence[Any], launched: Launched, made: Sequence[Any]) -> bool:
     """Whether the kernel got each tensor itself, and all else is a value that can't change."""
     plan, order, raw = launched
     torch, plain = sys.modules.get("torch"), plain_torch_types()
-    if not (torch and plan.launch and plan.has_work and (made is None or type(made) in plain)):
+    if not (torch and plan.launch and plan.has_work and all(type(x) in plain for x in made)):
         return False
-    addresses = {order[at]: raw[at] for at in plan.in_place}
-    if made is not None:
-        del addresses[order[-1]]
+    if not any(type(x) in plain for x in given):
+        return False
+    addresses = {order[at]: raw[at] for at in plan.in_place if at < len(raw) - len(made)}
     values = type(None), str, int, float, type, np.dtype, torch.dtype
     return hasattr(torch._C._dynamo.guards, "TensorGuards") and all(
         type(x) in plain and x.data_ptr() == addresses[i]
@@ -93,13 +93,13 @@ def _is_repeatable(given: Sequence[Any], launched: Launched, made: Any) -> bool:
 class _Shortcut:
     """Here `i` counts the call's arguments, and `at` the kernel's."""
 
-    def __init__(self, given: Sequence[Any], launched: Launched, made: Any) -> None:
+    def __init__(self, given: Sequence[Any], launched: Launched, made: Sequence[Any]) -> None:
         plan, order, raw = launched
         assert plan.launch
         self._torch = torch = sys.modules["torch"]
         self._launch, self._raw, self._count = plan.launch, list(raw), len(given)
-        self._made = None if made is None else (tuple(made.shape), made.dtype)
-        passed = list(enumerate(order if made is None else order[:-1]))
+        passed = list(enumerate(order[: len(raw) - len(made)]))
+        self._made = [(at, tuple(x.shape), x.dtype) for at, x in enumerate(made, len(passed))]
         self._tensors = [
             (i, at, _guard(given[i]), raw[at] % ALIGNMENT)
             for at, i in passed
@@ -143,12 +143,16 @@ class _Shortcut:
 
     def run(self, given: Sequence[Any], raw: list[Any]) -> Any:
         torch, launch = self._torch, self._launch
-        native, result = torch._C, given[self._tensors[-1][0]]
+        native = torch._C
+        result = beside = given[self._tensors[-1][0]]
         if self._made:
-            result = result.new_empty(self._made[0], dtype=self._made[1])
-            raw[-1] = result.data_ptr()
+            made = []
+            for at, shape, dtype in self._made:
+                made.append(beside.new_empty(shape, dtype=dtype))
+                raw[at] = made[-1].data_ptr()
+            result = tuple(made) if len(made) > 1 else made[0]
         if launch.workspace:
-            scratch = [result.new_empty(size, dtype=torch.uint8) for size in launch.workspace]
+            scratch = [beside.new_empty(size, dtype=torch.uint8) for size in launch.workspace]
             raw += [memory.data_ptr() for memory in scratch]
         stream = native._cuda_getCurrentRawStream(self._device)
         # The host function makes its device current, and leaves it so.

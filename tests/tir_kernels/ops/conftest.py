@@ -1,5 +1,7 @@
 """Calling an op on views of numpy arrays, with the same views in a GPU's memory."""
 
+import ctypes
+import mmap
 from collections import defaultdict
 from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
@@ -61,6 +63,10 @@ def simulated_gpu(monkeypatch):
         gpu=lambda _: gpu,
         allocated=lambda *_: nullcontext(256),  # the simulator has its own workspace
         synchronize_all=lambda: gpu.log.append("wait"),
+        is_capturing=lambda _: False,
+        upload_on=lambda _, address, array: ctypes.memmove(
+            address, array.ctypes.data, array.nbytes
+        ),
     )
     monkeypatch.setattr(queues, "driver", stand_in)
     monkeypatch.setattr(Executable, "launch_at", lambda self, sizes, _: gpu.launch(self, sizes))
@@ -78,10 +84,30 @@ def simulated_gpu(monkeypatch):
 @pytest.fixture
 def as_if_on_gpu(simulated_gpu):
     def call(op, a, b, *, out, **options):
-        moved = {k: on_device(x) if isinstance(x, np.ndarray) else x for k, x in options.items()}
-        op(on_device(a), on_device(b), out=on_device(out), **moved)
+        op(on_device(a), on_device(b), **_moved(on_device, out=out, **options))
 
     return call
+
+
+def _moved(move, **options):
+    def each(x):
+        if isinstance(x, tuple):
+            return tuple(map(each, x))
+        return move(x) if isinstance(x, np.ndarray) else x
+
+    return {name: each(x) for name, x in options.items()}
+
+
+@pytest.fixture
+def sparse_array():
+    """Makes arrays with huge strides. Only the pages that hold elements are ever touched."""
+
+    def make(shape, dtype, steps):
+        _, size = strides.bounds(shape, steps, np.dtype(dtype).itemsize)
+        flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)
+        return np.ndarray(shape, dtype, mmap.mmap(-1, size, flags), 0, steps)
+
+    return make
 
 
 def _on_gpu(op, a, b, *, out, **options):
@@ -100,8 +126,7 @@ def _on_gpu(op, a, b, *, out, **options):
                 parents[start] = parent, address
             return on_device(array, parents[start][1] - start)
 
-        options = {k: moved(x) if isinstance(x, np.ndarray) else x for k, x in options.items()}
-        op(moved(a), moved(b), out=moved(out), **options)
+        op(moved(a), moved(b), **_moved(moved, out=out, **options))
         driver.synchronize()
         for parent, address in parents.values():
             driver.download(parent, address)
@@ -111,3 +136,33 @@ def _on_gpu(op, a, b, *, out, **options):
 def in_place(request):
     """Calls `op(a, b, out=out)` as on a GPU's own arrays."""
     return _on_gpu if request.param == "gpu" else request.getfixturevalue("as_if_on_gpu")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def leaf(request, backend, monkeypatch):
+    """Makes torch's tensors of small integers that require a gradient."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("TIRK_BACKEND", backend)
+    torch.manual_seed(0)
+
+    def make(*shape, dtype=torch.float32):
+        return torch.randint(-3, 4, shape, device=request.param).to(dtype).requires_grad_()
+
+    with tirk.gpu_lock() if request.param == "cuda" else nullcontext():
+        yield make
+
+
+@pytest.fixture
+def assert_alike():
+    """Two results of torch's are equal, and so are their gradients."""
+    torch = pytest.importorskip("torch")
+
+    def check(ours, theirs, leaves):
+        assert torch.equal(ours.double(), theirs.double())
+        weights = torch.randint(-2, 3, ours.shape).to(ours)
+        found, right = (torch.autograd.grad(x, leaves, weights.to(x)) for x in (ours, theirs))
+        for got, expected in zip(found, right, strict=True):
+            assert got.dtype == expected.dtype
+            assert torch.equal(got.double(), expected.double())
+
+    return check

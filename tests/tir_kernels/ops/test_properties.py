@@ -127,7 +127,7 @@ def test_an_arrangements_pieces_make_up_the_product(arrays):
     """numpy stands in for the kernel, so this can try many more views."""
     a, b, out, around = arrays
     assert result_shape(a.shape, b.shape) == out.shape
-    arranged = Arrangement.of(*(view_of(x, "x") for x in (a, b, out)), (False, False))
+    arranged = Arrangement.of(view_of(a, "a"), view_of(b, "b"), [view_of(out, "out")])
     axes = dict(zip("yz", arranged.strided.batch_axes, strict=False))
     in_a, in_b = ("".join(z for z, has in axes.items() if name in has) for name in "ab")
     in_a += {"n": "ik", "t": "ki"}[arranged.layout[0]]

@@ -85,6 +85,22 @@ def test_every_result_is_new_and_scales_follow_the_call(drawn, monkeypatch):
     assert all(right(*call) for call in kept)
 
 
+def test_grouped_and_tropical_calls_are_remembered_too(drawn, monkeypatch):
+    for ends in ([7, 7, 20], [0, 12, 20]):
+        a, b = drawn(20, 24), drawn(3, 24, 16)
+        c = tirk.grouped_matmul(a, b, torch.tensor(ends).to(a.device, torch.int32))
+        assert right(c[ends[1] :], a[ends[1] :], b[2])
+        left, other = a.float(), b[0].float()
+        terms = left[:, :, None] + other
+        out = torch.empty_like(c).float(), torch.empty_like(c).int()
+        for given in (None, out):
+            values, first = tirk.tropical_matmul(left, other, return_argmax=True, out=given)
+            assert torch.equal(values, terms.amax(1))
+            assert torch.equal(first, terms.argmax(1).int())
+        assert values is out[0]
+        forbid_the_long_way(monkeypatch)
+
+
 def test_a_call_that_differs_in_anything_is_not_taken_for_the_last(drawn):
     a, b = drawn(16, 16), drawn(16, 16)
     for left, scale, dtype in (

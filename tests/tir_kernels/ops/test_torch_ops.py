@@ -1,7 +1,5 @@
 """Autograd and torch.compile."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 
@@ -10,39 +8,17 @@ import tir_kernels as tirk
 torch = pytest.importorskip("torch")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def leaf(request, backend, monkeypatch):
-    """Makes tensors of small integers that require a gradient."""
-    monkeypatch.setenv("TIRK_BACKEND", backend)
-    torch.manual_seed(0)
-
-    def make(*shape, dtype=torch.float32):
-        return torch.randint(-3, 4, shape, device=request.param).to(dtype).requires_grad_()
-
-    with tirk.gpu_lock() if request.param == "cuda" else nullcontext():
-        yield make
-
-
-def assert_alike(ours, theirs, leaves):
-    assert torch.equal(ours.double(), theirs.double())
-    weights = torch.randint(-2, 3, ours.shape).to(ours)
-    found, right = (torch.autograd.grad(x, leaves, weights.to(x)) for x in (ours, theirs))
-    for got, expected in zip(found, right, strict=True):
-        assert got.dtype == expected.dtype
-        assert torch.equal(got.double(), expected.double())
-
-
 @pytest.mark.parametrize(
     ("a", "b"),
     [((8, 8), (8, 8)), ((2, 8, 8), (8, 8)), ((8,), (2, 8, 8)), ((8,), (8,)), ((8, 0), (0, 8))],
     ids=str,
 )
-def test_gradients_are_torchs(leaf, a, b):
+def test_gradients_are_torchs(leaf, assert_alike, a, b):
     a, b = leaf(*a), leaf(*b)
     assert_alike(tirk.matmul(a, b), a @ b, [a, b])
 
 
-def test_scales_and_narrow_types_have_gradients(leaf):
+def test_scales_and_narrow_types_have_gradients(leaf, assert_alike):
     a, b, rows, whole = leaf(8, 8, dtype=torch.half), leaf(8, 8, dtype=torch.half), leaf(8), leaf()
     ours = tirk.matmul(a, b, scale_a=rows, scale_b=whole, out_dtype=np.float32)
     assert_alike(ours, a.float() @ b.float() * rows[:, None] * whole, [a, b, rows, whole])
@@ -55,7 +31,7 @@ def test_a_number_is_a_scale_whatever_the_default_device(leaf):
     assert torch.equal(ours, 2 * a @ b)
 
 
-def test_a_second_derivative(leaf):
+def test_a_second_derivative(leaf, assert_alike):
     a, b = leaf(8, 8), leaf(8, 8)
     first = [
         torch.autograd.grad(op(a, b).square().sum(), a, create_graph=True)[0]
@@ -65,7 +41,7 @@ def test_a_second_derivative(leaf):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_compiling_breaks_no_graph(leaf, dynamic):
+def test_compiling_breaks_no_graph(leaf, assert_alike, dynamic):
     def layer(x, w):
         return tirk.matmul(x, w.T, scale_a=2, out_dtype=torch.float32).relu()
 
@@ -88,7 +64,7 @@ def test_tracers_record_the_op_and_not_its_result(leaf):
         assert torch.equal(traced(other, b), other @ b)
 
 
-def test_vmap_and_checkpointing(leaf):
+def test_vmap_and_checkpointing(leaf, assert_alike):
     from torch.utils.checkpoint import checkpoint
 
     a, b = leaf(2, 8, 8), leaf(8, 8)

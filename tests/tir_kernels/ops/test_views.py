@@ -1,7 +1,5 @@
 """numpy.matmul's rules, and views that are used where they lie."""
 
-import mmap
-
 import numpy as np
 import pytest
 
@@ -148,14 +146,13 @@ def test_no_terms_zero_just_the_view(in_place):
 
 def test_a_shared_b_makes_one_tall_product():
     a, b, c = np.empty((2, 3, 5, 8), "f2"), np.empty((8, 4), "f2"), np.empty((2, 3, 5, 4), "f2")
-    arranged = Arrangement.of(*(view_of(x, "x") for x in (a, b, c)), (False, False))
+    arranged = Arrangement.of(view_of(a, "a"), view_of(b, "b"), [view_of(c, "out")])
     assert [view.shape for view in arranged.views] == [(30, 8), (8, 4), (30, 4)]
 
 
 @pytest.mark.parametrize("step", [1, -1], ids=["by TMA", "by a helper"])
-def test_offsets_past_32_bits(step, as_if_on_gpu):
-    """Only the pages that hold the two entries are ever touched."""
-    a = np.ndarray((2, 8, 16), np.float16, mmap.mmap(-1, 2**32 + 4096), 0, (2**32 + 32, 32, 2))
+def test_offsets_past_32_bits(step, as_if_on_gpu, sparse_array):
+    a = sparse_array((2, 8, 16), np.float16, (2**32 + 32, 32, 2))
     a[...], b, out = integers(a.shape), integers((2, 16, 8), seed=1), np.empty((2, 8, 8), "f2")
     as_if_on_gpu(tirk.matmul, a[::step], b, out=out, schedule=WGMMA)
     np.testing.assert_array_equal(out, product(a[::step], b))
