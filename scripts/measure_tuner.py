@@ -37,6 +37,8 @@ COLUMNS = {
     "short run vs default": ("gain", "{:.3f}x"),
     "found": ("found", "{}"),
 }
+# With its finals a short run takes at most 30 s, and it sees at most a third of the space.
+SHORT = {"budget": 25, "trials": 36}
 # What follows a search: its finals, and our race.
 _AFTERWARDS = 7
 
@@ -73,15 +75,18 @@ def rate(log: Path, trials: int) -> str:
     )
 
 
-def quality(log: Path, shape: str, budget: float, deadline: float) -> dict[str, Any]:
+def quality(log: Path, shape: str, deadline: float) -> dict[str, Any]:
     """The sweep carries on from the short run's database, until it has tried all."""
     problem = tirk.Problem(shape=shape)
     with from_nothing():
-        short, seconds = timed(log, problem, SPACE, budget, schedule=POOR_START)
+        short, seconds = timed(log, problem, SPACE, schedule=POOR_START, **SHORT)
         left = max(deadline - time.monotonic() - _AFTERWARDS, 1)
         whole, _ = timed(log, problem, SPACE, left, schedule=POOR_START)
         # The default is always a candidate, and would hide a search that had found nothing.
-        found, best = (next(r for r in rows if r is not rows.default) for rows in (short, whole))
+        found, best = (
+            next((row for row in rows if row.passed and row is not rows.default), rows[0])
+            for rows in (short, whole)
+        )
         kernels = [
             tirk.build(problem, s) for s in (POOR_START, None, found.schedule, best.schedule)
         ]
@@ -101,7 +106,6 @@ def quality(log: Path, shape: str, budget: float, deadline: float) -> dict[str, 
 def main(
     shapes: Annotated[list[str] | None, typer.Argument(help="Default: three of its own.")] = None,
     trials: Annotated[int, typer.Option(help="For the rate at 4096^3; 0 skips it.")] = 100,
-    budget: Annotated[float, typer.Option(help="Seconds of search in a short run.")] = 12,
     seconds: Annotated[float, typer.Option(help="In all; it cuts sweeps short.")] = math.inf,
     log: Annotated[Path, typer.Option(help="Gets every candidate's time.")] = Path(os.devnull),
 ) -> None:
@@ -112,7 +116,7 @@ def main(
         print(rate(log, trials), flush=True)
     while waiting:
         deadline = time.monotonic() + (end - time.monotonic()) / len(waiting)
-        row = quality(log, waiting.pop(0), budget, deadline)
+        row = quality(log, waiting.pop(0), deadline)
         print(markdown("shape", [row], COLUMNS), flush=True)
 
 
