@@ -8,12 +8,12 @@ from .errors import ScheduleError
 if TYPE_CHECKING:
     from .lowering.plain import as_loops
     from .transforms.alignment import realign
-    from .transforms.helpers import repack
+    from .transforms.helpers import repack, swap_operands
     from .transforms.matmul import Matmul
     from .transforms.recognise import find_matmul
     from .transforms.register_tiles import load_registers
     from .transforms.rewrites import for_tensor_cores
-    from .transforms.staging import pipeline, specialize_warps, stage, store
+    from .transforms.staging import ping_pong, pipeline, specialize_warps, stage, store
     from .transforms.tensorizing import tensorize
     from .transforms.tiling import (
         multicast,
@@ -36,6 +36,7 @@ __all__ = [
     "multicast",
     "overlap_launch",
     "persist",
+    "ping_pong",
     "pipeline",
     "rasterize",
     "realign",
@@ -45,6 +46,7 @@ __all__ = [
     "split_k",
     "stage",
     "store",
+    "swap_operands",
     "tensorize",
     "tile",
     "walk_groups",
@@ -54,12 +56,12 @@ __all__ = [
 _HOMES = {
     "lowering.plain": ("as_loops",),
     "transforms.alignment": ("realign",),
-    "transforms.helpers": ("repack",),
+    "transforms.helpers": ("repack", "swap_operands"),
     "transforms.register_tiles": ("load_registers",),
     "transforms.rewrites": ("for_tensor_cores",),
     "transforms.matmul": ("Matmul",),
     "transforms.recognise": ("find_matmul",),
-    "transforms.staging": ("pipeline", "specialize_warps", "stage", "store"),
+    "transforms.staging": ("ping_pong", "pipeline", "specialize_warps", "stage", "store"),
     "transforms.tensorizing": ("tensorize",),
     "transforms.tiling": (
         "multicast",

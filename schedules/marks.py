@@ -15,6 +15,7 @@ STEP = "tirk.step"  # marks the function as one for our passes
 STAGES = "tirk.stages"
 IN_FLIGHT = "tirk.in_flight"
 SPECIALIZE = "tirk.specialize"
+PING_PONG = "tirk.ping_pong"  # a second team of workers takes every other tile
 SPLIT = "tirk.split"  # how many blocks share its steps
 PROMOTE = "tirk.promote"  # each step's sum starts afresh, and is then added to the whole in fp32
 

@@ -19,12 +19,14 @@ from typing import Any
 
 from tvm import tirx
 
-from .. import ir
+from .. import ir, marks
 from ..ir import Expr, Stmt
 
 LAUNCH, WORK, PRODUCER = "tirk.launch", "tirk.work", "tirk.producer"
 # Round what the producer must do too, such as finding its next tile.
 EVERY_ROLE = "tirk.every_role"
+# Round what a team of workers does for a tile that the other team takes.
+OTHERS_TURN = "tirk.others_turn"
 # Round a TMA copy: the barrier that it signals, and the mask of blocks that get it.
 SIGNAL, MULTICAST = "tirk.signal", "tirk.multicast"
 GRID, WORKER, THREAD, RANK = "tirk.grid", "tirk.worker", "tirk.thread", "tirk.rank"
@@ -40,6 +42,10 @@ def section(key: str, *body: Any, value: Expr = 1) -> Stmt:
 
 def sections(root: Any, key: str) -> list[Stmt]:
     return ir.find(root, tirx.AttrStmt, lambda node: node.attr_key == key)
+
+
+def is_for_every_role(stmt: Stmt) -> bool:
+    return isinstance(stmt, tirx.Bind) or getattr(stmt, "attr_key", None) == EVERY_ROLE
 
 
 def rewrite_sections(root: Any, key: str, change: Callable[[Stmt], Stmt | None]) -> Any:
@@ -91,6 +97,10 @@ def shared_out(launch: Stmt, count: int, piece: Callable[[Expr], Stmt | Expr]) -
         return ir.when(number * threads + thread < count, piece(number * threads + thread))
 
     return ir.unrolled("turn", -(-count // threads), turn)
+
+
+def teams(launch: Stmt) -> int:
+    return 2 if ir.noted(launch, marks.PING_PONG) else 1
 
 
 def note_threads(launch: Stmt, key: str, value: Any) -> Stmt:

@@ -43,6 +43,11 @@ class _Cursor:
         lap = [ir.assign(self.slot, 0), ir.assign(self.phase, self.phase ^ 1)]
         return [ir.assign(self.slot, self.slot + 1), ir.when(self.slot == self.stages, lap)]
 
+    def skip(self, steps: Expr) -> list[Stmt]:
+        laps = tirx.truncdiv(self.slot + steps, self.stages)
+        slot = tirx.truncmod(self.slot + steps, self.stages)
+        return [ir.assign(self.phase, self.phase ^ (laps & 1)), ir.assign(self.slot, slot)]
+
     def back(self, steps: int) -> Expr:
         if not steps:
             return self.slot
@@ -84,10 +89,12 @@ def guard_with_mbarriers(launch: Stmt, ring: Ring) -> Stmt:
         read.advance(),
     )
     last = [ir.when(steps >= back, release(read.back(back))) for back in range(lag, 0, -1)]
+    teams = launches.teams(launch)
+    last += [section(launches.OTHERS_TURN, read.skip(steps))] * (teams > 1)
     launch = ir.rewrite_noted(launch, marks.STAGES, lambda _: ir.seq(loop, last))
 
     def start(slot: Expr) -> list[Expr]:
-        arrivals = {full: 1, empty: threads // width * cluster.peers}
+        arrivals = {full: 1, empty: threads // width // teams * cluster.peers}
         return [sync.BarrierInit()(address(kind[slot]), n) for kind, n in arrivals.items()]
 
     started = [sync.BlockSync()()]

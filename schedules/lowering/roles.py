@@ -10,7 +10,8 @@ from intrinsics.sync import SetMaxRegisters, WarpUniform
 from .. import ir, marks
 from ..ir import Stmt
 from . import budget, launches
-from .launches import EVERY_ROLE, PRODUCER, WORK, per_launch
+from .launches import PRODUCER, WORK, per_launch
+from .turns import take_turns
 from .workers import check_threads
 
 
@@ -28,19 +29,20 @@ def split_roles(launch: Stmt) -> Stmt:
     if split is not None:
         more, fewer = SetMaxRegisters(split[0], True)(), SetMaxRegisters(split[1], False)()
 
-    def divide(work: Stmt) -> Stmt:
-        consume = launches.rewrite_sections(work.body, PRODUCER, lambda _: ir.seq())
-        produce = ir.when(thread == consumers, _only_producer(work.body))
-        # Consumers first: the other way round, ptxas may serialise their wgmmas.
-        is_consumer = WarpUniform()(thread) < consumers
-        return tirx.IfThenElse(is_consumer, ir.seq(more, consume), ir.seq(fewer, produce))
-
-    body = launches.rewrite_sections(threads.body, WORK, divide)
+    (work,), prologue = launches.sections(threads, WORK), None
+    consume = launches.rewrite_sections(work.body, PRODUCER, lambda _: ir.seq())
+    if launches.teams(launch) > 1:
+        consume, prologue = take_turns(consume, launch)
+    produce = ir.when(thread == consumers, _only_producer(work.body))
+    # Consumers first: the other way round, ptxas may serialise their wgmmas.
+    is_consumer = WarpUniform()(thread) < consumers
+    roles = tirx.IfThenElse(is_consumer, ir.seq(more, consume), ir.seq(fewer, produce))
+    body = prologue, ir.swap(threads.body, work, roles)
     return ir.swap(launch, threads, ir.loop(thread, total, body, notes=threads.annotations))
 
 
 def _only_producer(stmt: Stmt) -> Stmt:
-    if isinstance(stmt, tirx.Bind) or getattr(stmt, "attr_key", None) == EVERY_ROLE:
+    if launches.is_for_every_role(stmt):
         return stmt
     if isinstance(stmt, tirx.SeqStmt):
         return ir.seq(map(_only_producer, stmt.seq))

@@ -37,7 +37,8 @@ def bind_workers(launch: Stmt) -> Stmt:
     if len(forms) > 1:
         raise ScheduleError("one kernel can't mix mma with wgmma")
     (width,) = forms
-    threads = check_threads(prod(counts) * width, f"{prod(counts)} workers of {width} threads")
+    everyone = prod(counts) * launches.teams(launch)
+    threads = check_threads(everyone * width, f"{everyone} workers of {width} threads")
     _refuse_strays(body, width)
 
     thread, worker = ir.index("thread"), ir.index("worker")
@@ -45,7 +46,7 @@ def bind_workers(launch: Stmt) -> Stmt:
         loop.loop_var: tirx.truncmod(tirx.truncdiv(worker, prod(counts[n + 1 :])), counts[n])
         for n, loop in enumerate(workers)
     }
-    if workers and prod(counts) == counts[0]:
+    if workers and everyone == counts[0]:
         digits[workers[0].loop_var] = worker
     body = ir.inside_loops(grid, ir.substitute(body, digits))
     number = thread if width == 1 else WarpUniform()(thread // width)

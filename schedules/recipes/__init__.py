@@ -20,7 +20,7 @@ __all__ = ["LADDER", "RECIPES", "Recipe", "Spec", "resolve"]
 MAX_SPEC_LENGTH = 1000
 
 _SHARED = ("copy", "swizzle", "stages", "raster", "split", "persist", "blocks_per_sm")
-_HOPPER = ("in_flight", "specialize", "cluster", "store", "overlap")
+_HOPPER = ("in_flight", "specialize", "ping_pong", "swap", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {
     "simt": ("tile", "threads", "unroll", "share", *_SHARED),
     "mma": ("tile", "warps", "form", *_SHARED),

@@ -38,6 +38,8 @@ def mma(mm: Matmul, knobs: Knobs) -> None:
 
 def wgmma(mm: Matmul, knobs: Knobs) -> None:
     """Warpgroups multiply straight from shared memory."""
+    if knobs.swap:
+        schedules.swap_operands(mm)
     if needs_repacking("wgmma", knobs, mm):
         schedules.repack(mm)
     consumers = _consumers(knobs)
@@ -48,6 +50,8 @@ def wgmma(mm: Matmul, knobs: Knobs) -> None:
     _order_tiles(mm, knobs)
     if knobs.specialize:
         schedules.specialize_warps(mm)
+    if knobs.ping_pong:
+        schedules.ping_pong(mm)
     if knobs.cluster != (1, 1):
         schedules.multicast(mm, cluster=(*knobs.cluster, 1)[:2])
     store = knobs.store or _best_store(mm, knobs, consumers[0] * consumers[1])
@@ -72,6 +76,8 @@ def _consumers(knobs: Knobs) -> tuple[int, int]:
     if knobs.consumers is not None and len(knobs.consumers) == 2:
         return knobs.consumers[0], knobs.consumers[1]
     bands = max(rows // WGMMA_ROWS, 1)
+    if knobs.consumers is None and knobs.ping_pong:
+        return 1, 1
     if knobs.consumers is None:
         return next((n for n in (2, 3) if bands % n == 0), 1), 1 + (
             bands == 1 and columns > WGMMA_MOST_COLUMNS
@@ -86,15 +92,13 @@ def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     is_transposed = not store.body.indices[-1].same_as(store.iter_vars[-1].var)
     if is_transposed or not ir.has_dense_rows(store.body.buffer):
         return THREADS
-    if knobs.split > 1:
-        return TMA  # what a block stores then is its sums, which are too wide to hold on to
-    elements = knobs.tile[0] * knobs.tile[1] // (consumers * WARPGROUP)
+    # With a split, a block stores sums, too wide to hold on to; ping-pong hides the store already.
+    if knobs.split > 1 or knobs.ping_pong:
+        return TMA
+    threads = consumers * WARPGROUP
+    elements = knobs.tile[0] * knobs.tile[1] // threads
     (sums,) = {read.source for read in store.reads if read.source.scope() == REGISTERS}
     copies_of_sums = 2 if PROMOTE in mm.sch.get(mm.step).annotations else 1
     needed = elements * (copies_of_sums * ir.itemsize(sums) + ir.itemsize(store.body.buffer)) // 4
-    available = (
-        budget.for_consumers(consumers * WARPGROUP)
-        if knobs.specialize
-        else budget.at_launch(consumers * WARPGROUP)
-    )
+    available = (budget.for_consumers if knobs.specialize else budget.at_launch)(threads)
     return DEFERRED if knobs.persist and needed + budget.DEFER_SPARE <= available else TMA

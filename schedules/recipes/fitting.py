@@ -57,6 +57,8 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
         rows, columns = columns, rows
     elif form.d.bits == 16:
         rows *= 2
+    if knobs.ping_pong:  # each team holds a whole tile
+        rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
     if isinstance(asked, Form):
         width = asked.shape[1]
         # If it can, the tile's columns are such that two blocks can share its rows of B.

@@ -70,6 +70,8 @@ class Knobs:
     stages: int = _knob(1, _integer)
     in_flight: int = _knob(0, _integer)
     specialize: bool = _knob(False, _switch)
+    ping_pong: bool = _knob(False, _switch)
+    swap: bool = _knob(False, _switch)
     persist: bool = _knob(False, _switch)
     blocks_per_sm: int = _knob(1, _integer)
     share: int = _knob(1, _integer)

@@ -9,6 +9,7 @@ from tvm import s_tir, tirx
 from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, marks
+from ..errors import ScheduleError
 from .matmul import Block, Loop, Matmul, innermost, read_index, verb
 
 VECTOR_BYTES = 16
@@ -31,14 +32,37 @@ def repack(mm: Matmul) -> None:
             through_workspace(mm, side, transposed=True)
 
 
+@verb
+def swap_operands(mm: Matmul) -> None:
+    """Compute the transpose, B^T A^T, and store it turned back. Apply it before `tile`.
+
+    An instruction has at least 64 rows but as few as 8 columns, which suits a small M.
+    """
+    mm.once("tile")
+    if mm.has_groups or mm.search is not None:
+        raise ScheduleError("the operands of a grouped product or of a search can't be swapped")
+    sch, rank = mm.sch, len(mm.sch.get(mm.block).iter_vars) - 1
+    mm.elementwise.insert(0, sch.cache_write(mm.block, 0, "global"))
+    sch.transform_layout(
+        mm.block, ("write", 0), _transposing(rank), assume_injective_transform=True
+    )
+    sch.reorder_block_iter_var(mm.block, [*range(rank - 2), rank - 1, rank - 2, rank])
+    (m, n, k), mm.a, mm.b = mm.extents, mm.b, mm.a
+    mm.extents = n, m, k
+
+
+def _transposing(rank: int) -> tirx.IndexMap:
+    return tirx.IndexMap.from_func(
+        lambda *at: [*at[:-2], at[-1], at[-2]], rank, index_dtype="int32"
+    )
+
+
 def through_workspace(mm: Matmul, side: str, transposed: bool = False) -> None:
     """Read operand "a" or "b" from a copy, which a helper makes."""
     sch, reader, operand = mm.sch, mm.masks.get(side, mm.block), getattr(mm, side)
     copy = sch.cache_read(reader, read_index(sch, reader, operand), "global", [reader])
     if transposed:
-        swapped = tirx.IndexMap.from_func(
-            lambda *at: [*at[:-2], at[-1], at[-2]], len(operand.shape), index_dtype="int32"
-        )
+        swapped = _transposing(len(operand.shape))
         sch.transform_layout(copy, ("write", 0), swapped, assume_injective_transform=True)
     mm.helpers.append(copy)
     setattr(mm, side, sch.get(copy).body.buffer)

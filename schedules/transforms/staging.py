@@ -65,6 +65,13 @@ def specialize_warps(mm: Matmul) -> None:
 
 
 @verb
+def ping_pong(mm: Matmul) -> None:
+    """Add a producer, and a second team of workers that takes a persistent block's odd tiles."""
+    specialize_warps(mm)
+    mm.note(mm.step, marks.PING_PONG, 1)
+
+
+@verb
 def store(mm: Matmul, copy: str = marks.TMA, defer: bool = False) -> None:
     """Write the result straight from registers ("threads"), or through shared memory by "tma".
 

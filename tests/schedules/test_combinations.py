@@ -89,6 +89,23 @@ def two_groups_in_flight(sch):
     schedules.overlap_launch(mm)
 
 
+def teams_of_two_taking_turns(sch):
+    mm = start(sch)
+    schedules.pipeline(mm, stages=3, in_flight=1)
+    schedules.ping_pong(mm)
+    schedules.persist(mm)
+    schedules.multicast(mm, cluster=(1, 2))
+    schedules.store(mm, copy="tma", defer=True)
+
+
+def swapped_onto_a_narrow_instruction(sch):
+    mm = schedules.find_matmul(sch)
+    schedules.swap_operands(mm)
+    schedules.tile(mm, block=(64, 80, 64))
+    schedules.stage(mm, copy="tma", swizzle=32)
+    schedules.tensorize(mm, "wgmma")
+
+
 def wgmma_fed_by_cp_async(sch):
     mm = start(sch, copy="cp.async")
     schedules.pipeline(mm, stages=3, in_flight=1)
@@ -131,6 +148,8 @@ def unswizzled_mma_prefetched_by_threads(sch):
         tma_store_without_roles,
         deferred_store_of_more_pieces_than_steps,
         two_groups_in_flight,
+        teams_of_two_taking_turns,
+        swapped_onto_a_narrow_instruction,
         wgmma_fed_by_cp_async,
         wgmma_with_a_in_registers,
         mma_fed_and_stored_by_tma,

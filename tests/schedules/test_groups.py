@@ -29,6 +29,7 @@ def grouped(**options):
         (WGMMA, {"shape": (130, 35, 27)}),
         ("wgmma:tile=64x64x128", {"dtype": "e4m3"}),
         ("wgmma:tile=64x64x128", {"dtype": "int8", "layout": "nn"}),
+        (f"{WGMMA},ping_pong=on", {}),
         (MMA, {}),
         ("simt:tile=32x32x8,threads=8x4", {"shape": (70, 24, 16)}),
         (None, {"split": "k", "shape": DEPTH, "layout": "tn"}),
