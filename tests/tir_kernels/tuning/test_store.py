@@ -2,11 +2,13 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tir_kernels as tirk
 from intrinsics.archs import SM_90A
 from tests.tir_kernels.tuning.fakes import store_in
+from tir_kernels.ops import dispatch
 from tir_kernels.runtime import toolchain
 from tir_kernels.tuning import winners
 from tir_kernels.tuning.records import Candidate, Outcome
@@ -34,6 +36,38 @@ def test_a_winner_is_for_its_problem_and_alignment_alone(stored):
     changes = {"shape": (8, 16, 23), "layout": "nt", "out_dtype": "fp32", "arch": "sm_80"}
     for name, value in changes.items():
         assert winners.stored_winner(replace(PROBLEM, **{name: value}), 0, True) is None
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "options"),
+    [
+        ("matmul", "float16", {}),
+        ("binary", "bool", {"dtype": "b1", "layout": "nt"}),
+        ("grouped", "float16", {"groups": 2}),
+        ("tropical", "float32", {}),
+    ],
+)
+def test_each_op_uses_its_winner(stored, monkeypatch, op, dtype, options):
+    problem = tirk.Problem(op, **{"dtype": dtype, "layout": "nn"} | options, shape=(8, 24, 128))
+    with closing(Store(default_path(), winners.context(problem, None, SM_90A, str(CARD)))) as store:
+        store.put(Candidate("simt:stages=7"), WON, overwrite=True)
+
+    def name_schedule(problem, strided, schedule):
+        raise LookupError(schedule)
+
+    def schedule_for(a):
+        b = np.ones((2, 128, 24) if op == "grouped" else (128, 24), dtype)
+        function = getattr(tirk, "matmul" if op == "matmul" else f"{op}_matmul")
+        with pytest.raises(LookupError) as used:
+            function(a, b, *[[3, 8]] * (op == "grouped"), backend="sim")
+        return str(used.value)
+
+    monkeypatch.setattr(dispatch, "_kernel", name_schedule)
+    monkeypatch.setattr(dispatch.backends, "default_arch", lambda device=0: SM_90A)
+    assert schedule_for(np.ones((8, 128), dtype)) == "simt:stages=7"
+    assert schedule_for(np.ones((9, 128), dtype)) != "simt:stages=7"
+    if op != "binary":  # whose operands are packed into new arrays
+        assert schedule_for(np.ones((8, 129), dtype)[:, 1:]) != "simt:stages=7"
 
 
 @pytest.mark.parametrize(
