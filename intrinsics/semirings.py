@@ -131,7 +131,7 @@ class Semiring:
         return tirx.reinterpret(self.dtype.carrier, bits)
 
     def _is_worst(self, x: Expr) -> Expr:
-        return tirx.EQ(self._bits(x), self._bits(self.worst))
+        return tirx.EQ(x ^ self.worst, self._const(0))
 
     @property
     def _reach(self) -> int:

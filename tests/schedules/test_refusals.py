@@ -155,7 +155,7 @@ LAST = """for i, j in T.grid(64, 64):
         ("i, j in T.grid(64, 64)", "i, j in T.grid(32, 64)", ["C[vi, vj] =", "each element"]),
         ("T.grid(64, 64, 64)", "T.grid(64, 64, 40)", ["S[vi, vj] =", "whole of each buffer"]),
         ("S[vi, vj] = T.float32(0)", "S[vi, vj] = log[vi, vj]", ["log[vi, vj]", "constant"]),
-        ("S[vi, vj] + A", "S[vi, vj] + 1 + A", ["S[vi, vj] =", "add a product"]),
+        ("S[vi, vj] + A", "S[vi, vj] + 1 + A", ["[vi, vj] + T.float32(1.0)", "doesn't compute"]),
         ('A[vi, vk].astype("float32") *', 'T.exp(A[vi, vk].astype("float32")) +', ["T.exp"]),
         ("B[vj, vk]", "B[vj, 63 - vk]", ["63 - vk"]),
         ('.astype("float32") * B[vj, vk].astype("float32")', " * B[vj, vk]", ["cast both"]),

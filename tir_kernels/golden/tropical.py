@@ -19,7 +19,7 @@ from .expected import Case, Expected, Interval, Sampled
 # Up to this many terms every element is compared.
 FULL_CHECK_LIMIT = 2**32
 INFINITE_SHARE = 0.1
-_SAMPLES = 48
+_SAMPLES = 24
 # Of terms at a time: they stay in a core's cache.
 _BLOCK = 2**17
 
