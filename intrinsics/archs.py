@@ -37,6 +37,8 @@ class Arch:
     def __str__(self) -> str:
         return self.name
 
+    __repr__ = __str__
+
 
 SM_75 = Arch("sm_75", 75, 64 * 1024, 64 * 1024, 1024)
 SM_80 = Arch("sm_80", 80, 163 * 1024, 164 * 1024, 2048)

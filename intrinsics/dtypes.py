@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import numpy as np
 
+WORD_BITS = 32
+
 
 @dataclass(frozen=True)
 class DType:
@@ -27,6 +29,15 @@ class DType:
         return self.exponent_bits > 0
 
     @property
+    def is_fp8(self) -> bool:
+        return self.is_float and self.bits == 8
+
+    @property
+    def per_stored(self) -> int:
+        """How many entries a stored element holds: types under a byte are packed in words."""
+        return WORD_BITS // self.bits if self.bits < 8 else 1
+
+    @property
     def numpy(self) -> np.dtype[Any]:
         import ml_dtypes
         import numpy as np
@@ -35,6 +46,8 @@ class DType:
 
     def __str__(self) -> str:
         return self.name
+
+    __repr__ = __str__
 
 
 F64 = DType("fp64", "f64", "float64", 64, 11, 52, aliases=("double",))

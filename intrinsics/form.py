@@ -97,7 +97,7 @@ class Form:
     @property
     def native(self) -> bool:
         """Whether Hopper has it as one tensor-core instruction. ptxas emulates the others."""
-        fp8 = self.a.is_float and self.a.bits == 8
+        fp8 = self.a.is_fp8
         emulated = fp8 or self.a.bits == 4 or self.bit_op == "xor" or self.products > 1
         return self.warpgroup or not emulated
 

@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import tirx
 
-from .dtypes import B1, TF32, DType
+from .dtypes import B1, TF32, WORD_BITS, DType
 from .form import Form
 from .table import lookup
 
 Expr = Any
 
 OP = "tirk.multiply"
-WORD_BITS = 32
 
 
 def _refuse(call: Expr) -> Expr:
@@ -91,15 +90,10 @@ def storage_type(dtype: DType) -> str:
     return "uint32" if dtype.bits < 8 else dtype.carrier
 
 
-def per_stored(dtype: DType) -> int:
-    """How many entries one element of `storage_type` holds."""
-    return WORD_BITS // dtype.bits if dtype.bits < 8 else 1
-
-
 def extents(form: Form) -> tuple[int, int, int]:
     """The form's shape, with K counted in stored elements."""
     m, n, k = form.shape
-    return m, n, k // per_stored(form.a)
+    return m, n, k // form.a.per_stored
 
 
 class Types(NamedTuple):
@@ -136,7 +130,7 @@ def _entries(element: Expr, dtype: DType, accumulator: str) -> list[Expr]:
         return [tirx.reinterpret("float32", tirx.reinterpret("uint32", element) & kept)]
     if dtype.bits >= 8:
         return [element.astype(accumulator)]
-    return [entry(element, dtype, n) for n in range(per_stored(dtype))]
+    return [entry(element, dtype, n) for n in range(dtype.per_stored)]
 
 
 def entry(word: Expr, dtype: DType, number: Expr) -> Expr:

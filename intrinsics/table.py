@@ -11,7 +11,7 @@ from typing import Any
 
 from . import archs
 from .archs import Arch
-from .dtypes import B1, BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8, DType
+from .dtypes import B1, BF16, E4M3, E5M2, F16, F32, F64, S4, S8, S32, TF32, U4, U8
 from .form import Form
 
 # A and B come from one group, and accumulate in one of that group's types.
@@ -42,10 +42,6 @@ def _typings() -> Iterator[dict[str, Any]]:
                 yield from (types | {"satfinite": clamps} for clamps in (False, True))
 
 
-def _is_fp8(dtype: DType) -> bool:
-    return dtype in (E4M3, E5M2)
-
-
 def _mma() -> Iterator[Form]:
     for typing in _typings():
         a, d = typing["a"], typing["d"]
@@ -53,7 +49,7 @@ def _mma() -> Iterator[Form]:
         if a == F64:
             shapes = {(8, 4): 80, (16, 4): 90, (16, 8): 90, (16, 16): 90}
         elif a.is_float:
-            since = 89 if _is_fp8(a) else 80
+            since = 89 if a.is_fp8 else 80
             shapes = {(16, k): 75 if a == F16 else since, (16, 2 * k): since}
         else:
             shapes = {(8, k): 80 if typing.get("bit_op") == "and" else 75}
@@ -73,11 +69,11 @@ def _mma() -> Iterator[Form]:
 def _sparse_mma() -> Iterator[Form]:
     for typing in _typings():
         a = typing["a"]
-        if a in (F64, B1) or (_is_fp8(a) and typing["d"] == F16):
+        if a in (F64, B1) or (a.is_fp8 and typing["d"] == F16):
             continue
-        for row_bits in (512,) if _is_fp8(a) else (256, 512):
+        for row_bits in (512,) if a.is_fp8 else (256, 512):
             shape = (16, 8, row_bits // a.bits)
-            yield Form("mma.sp", shape, since=89 if _is_fp8(a) else 80, **typing)
+            yield Form("mma.sp", shape, since=89 if a.is_fp8 else 80, **typing)
 
 
 def _wgmma(sparse: bool) -> Iterator[Form]:

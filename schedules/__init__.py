@@ -7,7 +7,6 @@ from .errors import ScheduleError
 
 if TYPE_CHECKING:
     from .lowering.plain import as_loops
-    from .transforms.alignment import realign
     from .transforms.helpers import repack, swap_operands
     from .transforms.matmul import Matmul
     from .transforms.recognise import find_matmul
@@ -39,7 +38,6 @@ __all__ = [
     "ping_pong",
     "pipeline",
     "rasterize",
-    "realign",
     "repack",
     "share_block",
     "specialize_warps",
@@ -55,7 +53,6 @@ __all__ = [
 # Importing TVM takes seconds, which `tirk --help` and `Problem` shouldn't pay.
 _HOMES = {
     "lowering.plain": ("as_loops",),
-    "transforms.alignment": ("realign",),
     "transforms.helpers": ("repack", "swap_operands"),
     "transforms.register_tiles": ("load_registers",),
     "transforms.rewrites": ("for_tensor_cores",),
@@ -81,3 +78,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f".{home}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

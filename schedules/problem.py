@@ -33,13 +33,14 @@ Shape = tuple[int, int, int]
 
 # Kernels index with int32.
 MAX_ELEMENTS = 2**31 - 1
-WORD_BITS = 32
 LAYOUTS = ("nn", "nt", "tn", "tt")
 OPS = MATMUL, BINARY, GROUPED, TROPICAL = ("matmul", "binary", "grouped", "tropical")
 BITOPS = ("xor", "and")
 SEMIRINGS = ("max-plus", "min-plus", "max-mul")
 SPLITS = BY_ROWS, BY_K = ("rows", "k")
 FAST = "fast"
+# Unless sums are FAST, how many fp8 products the tensor cores may add up by themselves.
+MOST_UNPROMOTED = 128
 # The names of these sizes in a program.
 BATCH, GROUPS = "batch", "groups"
 DEFAULT_GROUPS, MAX_GROUPS = 8, 2**20
@@ -156,7 +157,7 @@ class Problem:
         vars(self).update(
             op=op,
             dtype=a,
-            shape=parse_shape(shape, per_stored(a)),
+            shape=parse_shape(shape, a.per_stored),
             b_dtype=b,
             out_dtype=_result_type(a, kinds[a], out_dtype, scaled=any(scales.values())),
             accumulate=_accumulation(a, kinds[a], accumulate),
@@ -185,7 +186,7 @@ class Problem:
 
     @property
     def per_stored(self) -> int:
-        return per_stored(self.dtype)
+        return self.dtype.per_stored
 
     @property
     def stored_shape(self) -> Shape:
@@ -215,11 +216,6 @@ class Problem:
         options += ("groups", "split", "semiring")
         rest = "".join(f", {name} {value}" for name in options if (value := getattr(self, name)))
         return f"{self.op} {size} {types} -> {self.out_dtype}{rest}" + ", argmax" * self.argmax
-
-
-def per_stored(dtype: DType) -> int:
-    """How many entries a stored element holds: types narrower than a byte are packed in words."""
-    return WORD_BITS // dtype.bits if dtype.bits < 8 else 1
 
 
 def parse_shape(spelling: int | str | Iterable[int], per_stored: int = 1) -> Shape:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .runtime.lock import gpu_lock
     from .tuning.tune import tune
 
+__version__ = "0.1.0"
 __all__ = [
     "CompileError",
     "Kernel",

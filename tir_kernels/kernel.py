@@ -21,6 +21,7 @@ from schedules.errors import ScheduleError
 from schedules.lowering import pipeline
 from schedules.lowering.lowered import Lowered
 from schedules.problem import BATCH, GROUPS, Shape
+from schedules.transforms.alignment import realign
 from schedules.transforms.versions import single_assignment
 
 from .problem import Problem
@@ -120,7 +121,7 @@ class Kernel:
 
     def _schedule(self, sch: tvm.s_tir.Schedule, realigned: tuple[str, ...]) -> None:
         if realigned:
-            schedules.realign(sch, realigned)
+            realign(sch, realigned)
         if self._apply:
             self._apply(sch)
 

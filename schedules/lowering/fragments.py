@@ -7,7 +7,6 @@ from typing import Any
 
 import tvm
 
-from intrinsics import markers
 from intrinsics.dtypes import DType
 from intrinsics.fragments import Layout
 from intrinsics.markers import Multiply
@@ -90,7 +89,7 @@ def _operands(multiply: Multiply) -> list[Fragments]:
         (multiply.b, b_layout, form.b, multiply.b_k_major),
     ):
         if layout is not None:
-            words = layout.packed(markers.per_stored(dtype)) if dtype.bits < 8 else layout
+            words = layout.packed(dtype.per_stored) if dtype.bits < 8 else layout
             stored = words if k_major else words.transposed()
             held.append(Fragments(load.source, stored, dtype, k_major=k_major))
     return held

@@ -46,7 +46,7 @@ class _Run:
                 return cls(low, lows[0].b, high, others)
         raise ScheduleError(
             f"can't find a group's run in {ir.quote(stmt)}; guard it by `start <= i and i < end`,"
-            " with bounds that depend only on the group"
+            " with bounds that each group reads from an array"
         )
 
     def named(self, size: Expr) -> tuple[Expr, Expr, list[Stmt]]:

@@ -12,7 +12,7 @@ from .. import ir, marks
 from ..ir import Stmt
 from . import launches
 
-_LAUNCH_PARAMS = "tirx.kernel_launch_params"
+LAUNCH_PARAMS = "tirx.kernel_launch_params"
 LAUNCH_FLAG = "tirx.use_programtic_dependent_launch"  # TVM's spelling
 
 
@@ -24,11 +24,11 @@ def overlap_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def wait(launch: Stmt) -> Stmt:
         return launches.with_prologue(launch, GridWait()(), GridRelease()())
 
-    return launches.rewrite_launches(func, wait).with_attr(_LAUNCH_PARAMS, [LAUNCH_FLAG])
+    return launches.rewrite_launches(func, wait).with_attr(LAUNCH_PARAMS, [LAUNCH_FLAG])
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="tirk.drop_restrict")
 def drop_restrict(kernel: tirx.PrimFunc, _mod: Any, _context: Any) -> tirx.PrimFunc:
     """The compiler may move a load through a __restrict__ pointer above the wait."""
-    overlaps = LAUNCH_FLAG in map(str, kernel.attrs.get(_LAUNCH_PARAMS, []))
+    overlaps = LAUNCH_FLAG in map(str, kernel.attrs.get(LAUNCH_PARAMS, []))
     return kernel.with_attr("tirx.noalias", False) if overlaps else kernel

@@ -9,6 +9,7 @@ from tvm import tirx
 
 from intrinsics import markers
 from intrinsics.archs import Arch
+from intrinsics.instruction import Instruction
 
 from .. import ir, marks
 from ..errors import ScheduleError
@@ -170,11 +171,15 @@ def _as_tvm_pass(function: Pass) -> tvm.transform.Pass:
 
 def _check_instructions(func: tirx.PrimFunc, arch: Arch) -> None:
     used = (primitive for primitive, _ in ir.primitives(func.body))
-    missing = dict.fromkeys(primitive.name for primitive in used if not primitive.runs_on(arch))
+    lacking = [primitive for primitive in used if not primitive.runs_on(arch)]
+    lacking.sort(key=lambda primitive: not isinstance(primitive, Instruction))
+    missing = dict.fromkeys(primitive.name for primitive in lacking)
     if missing:
         fitting = "mma" if arch.has_cp_async else "simt"
+        first, *others = missing
+        more = f" and {len(others)} more of this schedule's instructions" * bool(others)
         raise ScheduleError(
-            f"{arch} lacks {', '.join(missing)}; use the {fitting} schedule, or another arch"
+            f"{arch} lacks {first}{more}; use the {fitting} schedule, or another arch"
         )
 
 

@@ -12,13 +12,11 @@ from intrinsics.sync import PinRegister, WgmmaCommit, WgmmaFence, WgmmaWait
 from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
+from ..problem import MOST_UNPROMOTED
 from .launches import per_launch
 from .nests import Nest
 from .ring import in_flight
 from .tma_store import PIECES
-
-# How many fp8 products the tensor cores may sum by themselves; the goldens rely on it.
-MOST_UNPROMOTED = 128
 
 
 def _wgmmas(root: Stmt) -> list[tuple[Instruction, list[Expr]]]:

@@ -12,6 +12,8 @@ from ..errors import ScheduleError
 from ..ir import Buffer, Expr
 from .lowered import ALIGNED, ALIGNMENT, WORKSPACE
 
+CACHE_LINE = 128
+
 
 def declare_workspace(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """A buffer that launches share becomes a parameter, with each row padded into alignment."""
@@ -25,8 +27,10 @@ def declare_workspace(func: tirx.PrimFunc) -> tirx.PrimFunc:
             raise ScheduleError(
                 f"{old.name} is in {old.scope()} memory, which no two launches share"
             )
-        step = max(1, ALIGNMENT // ir.itemsize(old))
-        padded = [*list(old.shape)[:-1], tirx.ceildiv(old.shape[-1], step) * step]
+        # A row that starts inside a cache line costs TMA two, but a short one isn't worth a line.
+        steps = (max(1, size // ir.itemsize(old)) for size in (ALIGNMENT, CACHE_LINE))
+        aligned, in_lines = (tirx.ceildiv(old.shape[-1], step) * step for step in steps)
+        padded = [*list(old.shape)[:-1], tirx.min(in_lines, 2 * aligned)]
         memory = ir.declare(f"{old.name}_workspace", padded, old.dtype, "global")
         spans = [extent.astype("int64") if is_wide else extent for extent in padded]
         strides = [ir.const(prod(spans[n + 1 :])) for n in range(len(spans))]

@@ -92,6 +92,9 @@ def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     is_transposed = not store.body.indices[-1].same_as(store.iter_vars[-1].var)
     if is_transposed or not ir.has_dense_rows(store.body.buffer):
         return THREADS
+    matrices = ir.find(store.body.value, ir.Load, lambda x: ir.same(x.indices, store.body.indices))
+    if ir.itemsize(store.body.buffer) > 2 and any(x.source.scope() == "global" for x in matrices):
+        return THREADS  # loading a wide tile ahead would spill, and such pairs fill whole sectors
     # With a split, a block stores sums, too wide to hold on to; ping-pong hides the store already.
     if knobs.split > 1 or knobs.ping_pong:
         return TMA

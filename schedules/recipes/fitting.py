@@ -68,12 +68,13 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
     rows, columns, depth = knobs.tile
     stage = (rows + columns) * depth * ir.itemsize(mm.a)
     waits = promotes(mm, form) or knobs.a_source == "reg"
-    # Neighbours along M may be in different groups.
-    shares_a = rows > columns or columns % (2 * LINES) or (mm.has_groups and not mm.masks)
+    shares_a = (rows > columns or columns % (2 * LINES)) and "tile" not in given
+    cluster = knobs.cluster[::-1] if shares_a else knobs.cluster
     return unless_given(
         stages=max(2, min(knobs.stages, (SM_90A.shared_bytes - STAGING_BYTES) // max(stage, 1))),
         in_flight=0 if waits else knobs.in_flight,
-        cluster=knobs.cluster[::-1] if shares_a and "tile" not in given else knobs.cluster,
+        # Neighbours along M may be in different groups, and sharing A measured slower.
+        cluster=(1, 1) if mm.has_groups and not mm.masks else cluster,
     )
 
 

@@ -103,9 +103,10 @@ class Matmul:
     def has_groups(self) -> bool:
         """Whether each entry of the batch sums only a run of K, or keeps only a run of rows."""
         last = [self.epilogue] if "epilogue" in vars(self) else self.elementwise[-1:]
-        stores = (self.sch.get(block).body for block in last)
+        choices = (ir.chosen(self.sch.get(block).body) for block in last)
+        keeps_rows = any(parts and ir.find(parts[0], ir.Load) for parts in choices)
         is_batch = len(self.sch.get(self.block).writes[0].region) > 2
-        return is_batch and (bool(self.masks) or any(ir.chosen(store) for store in stores))
+        return is_batch and (bool(self.masks) or keeps_rows)
 
     def once(self, verb_name: str) -> None:
         if any(maker == verb_name and name in vars(self) for name, maker in _MADE_BY.items()):
@@ -135,9 +136,15 @@ def read_index(sch: s_tir.Schedule, block: Block, buffer: ir.Buffer) -> int:
 
 def verb(function: Callable[P, R]) -> Callable[P, R]:
     """Report a stock primitive's refusal as our error, without its dump of the whole module."""
+    takes_matmul = function.__code__.co_varnames[0] == "mm"
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        if takes_matmul and args and not isinstance(args[0], Matmul):
+            raise TypeError(
+                f"{function.__name__} takes what find_matmul(sch) gives, not a"
+                f" {type(args[0]).__name__}"
+            )
         try:
             return function(*args, **kwargs)
         except s_tir.ScheduleError as error:

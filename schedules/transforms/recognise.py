@@ -55,6 +55,8 @@ def masked(block: Any) -> ir.Expr | None:
     store, parts = block.body, ir.branches(block.body.value)
     if parts is None or not isinstance(parts[1], ir.Load) or not ir.is_zero(parts[2]):
         return None
+    if not ir.find(parts[0], ir.Load):  # a group's bounds are read from an array
+        return None
     load, own = parts[1], list(store.indices)
     places = sorted(_position(index, own) for index in load.indices)
     return load if len(own) == 3 and places == [1, 2] and covers(block, load) else None

@@ -39,7 +39,7 @@ def for_tensor_cores(func: tirx.PrimFunc, form: str | Form) -> tirx.PrimFunc:
 
 def _widened(mm: Matmul, form: Form) -> list[Stmt]:
     block = mm.sch.get(mm.block)
-    k, per_word = block.iter_vars[-1].var, markers.per_stored(form.a)
+    k, per_word = block.iter_vars[-1].var, form.a.per_stored
     extents = {axis.var: axis.dom.extent for axis in block.iter_vars} | {
         k: mm.extents[2] * per_word
     }

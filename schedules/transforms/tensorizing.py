@@ -57,7 +57,7 @@ def tensorize(mm: Matmul, form: str | Form, a_source: str | None = None) -> None
 
 def promotes(mm: Matmul, form: Form) -> bool:
     """fp8 wgmma keeps only 13 fraction bits of its fp32 sums, which a program must agree to."""
-    is_short = form.warpgroup and form.a.is_float and form.a.bits == 8 and form.d.bits == 32
+    is_short = form.warpgroup and form.a.is_fp8 and form.d.bits == 32
     return is_short and not mm.sch.mod[mm.sch.func_working_on].attrs.get(marks.FAST_SUMS, False)
 
 
@@ -69,8 +69,13 @@ def computing(mm: Matmul, asked: str | Form) -> list[tuple[Form, Spelling]]:
 
 def _choose(mm: Matmul, asked: str | Form, extents: list[int]) -> tuple[Form, Spelling]:
     matching = computing(mm, asked)
+    store = mm.sch.get(mm.block).body
+    if not matching and not mm.is_sum:
+        raise ScheduleError(
+            f"{asked} doesn't compute {ir.quote(store)}: tensor cores only add up products; use"
+            " the simt schedule"
+        )
     if not matching:
-        store = mm.sch.get(mm.block).body
         raise ScheduleError(
             f"{asked} doesn't compute {ir.quote(store)}, with A of {mm.a.dtype}, B of {mm.b.dtype}"
             f" and a sum in {store.buffer.dtype}; cast both operands to the sum's type, then"

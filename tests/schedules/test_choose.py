@@ -10,7 +10,7 @@ def knobs(shape, sm_count=132):
     return resolve(choose(tirk.Problem(shape=shape), SM_90A, sm_count)).knobs
 
 
-@pytest.mark.parametrize("size", [2048, 4096, 8192])
+@pytest.mark.parametrize("size", [4096, 8192])
 def test_a_large_square_gets_the_recipe_as_it_is(size):
     assert choose(tirk.Problem(shape=size), SM_90A, 132) == "wgmma"
 
@@ -22,6 +22,16 @@ def test_a_product_of_few_large_tiles_still_fills_the_gpu(shape):
     chosen = knobs(shape)
     blocks = -(-shape[0] // chosen.tile[0]) * -(-shape[1] // chosen.tile[1]) * chosen.split
     assert 0.75 * 132 <= blocks <= 132
+
+
+def test_a_few_rows_become_the_columns_and_a_short_kernel_starts_early():
+    assert knobs((1, 8192, 8192)).swap
+    assert not knobs((8192, 1, 8192)).swap
+    assert knobs(2048).overlap
+
+
+def test_rows_that_straddle_cache_lines_are_fetched_less_often():
+    assert knobs(1000).cluster != (1, 1)
 
 
 def test_only_a_deep_k_is_split():

@@ -29,7 +29,7 @@ def grouped(**options):
         (WGMMA, {"shape": (130, 35, 27)}),
         ("wgmma:tile=64x64x128", {"dtype": "e4m3"}),
         ("wgmma:tile=64x64x128", {"dtype": "int8", "layout": "nn"}),
-        (f"{WGMMA},ping_pong=on", {}),
+        (f"{WGMMA},ping_pong=on,cluster=1x2", {}),
         (MMA, {}),
         ("simt:tile=32x32x8,threads=8x4", {"shape": (70, 24, 16)}),
         (None, {"split": "k", "shape": DEPTH, "layout": "tn"}),
@@ -45,7 +45,7 @@ def test_ragged_groups_are_right(schedule, options, backend):
 def test_the_default_is_one_persistent_launch_with_no_spill_or_notice():
     kernel = tirk.build(grouped())
     assert kernel.ptx.count(".entry") == 1
-    assert all(part in kernel.ptx for part in ("wgmma", "multicast", "tensor.2d.global.shared"))
+    assert all(part in kernel.ptx for part in ("wgmma", "tensor.2d.global.shared"))
     assert kernel._any_shape.signature.takes_sm_count
     assert (kernel.resources.spill_bytes, kernel.resources.notices) == (0, ())
 

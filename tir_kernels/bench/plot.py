@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from ..runtime.saving import replacing
 from .race import Timing
 
 
@@ -33,4 +34,5 @@ def plot_ladder(timings: Mapping[str, Timing], title: str, path: Path) -> None:
     axes.set_title(first.machine, fontsize=7, color="#555555")
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title)
-    figure.savefig(path, dpi=120)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)

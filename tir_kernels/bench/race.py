@@ -22,6 +22,8 @@ from . import processes as fresh
 from .method import Contender
 
 DEFAULT_SHAPE = (4096, 4096, 4096)
+# They all start at once.
+MAX_PROCESSES = 32
 
 Samples = tuple[float, ...]
 
@@ -121,8 +123,8 @@ def race(
     rounds: int = 5,
 ) -> list[Timing]:
     """Each kernel comes with the routing for its groups, if it has any."""
-    if processes < 0 or rounds < 1:
-        raise ValueError(f"{processes=} must be at least 0, and {rounds=} at least 1")
+    if not 0 <= processes <= MAX_PROCESSES or rounds < 1:
+        raise ValueError(f"{processes=} must be 0 to {MAX_PROCESSES}, and {rounds=} at least 1")
     ours = [contender(kernel, shape, routing) for kernel, routing in entries]
     if not ours:
         return []

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
+from .. import __version__
 from . import (
     doctor,
     dtypes,
@@ -36,6 +39,25 @@ app.command("export")(inspecting.export)
 app.command("tune")(tune.tune)
 app.command("schedules")(schedules.list_schedules)
 app.command("doctor")(doctor.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tir-kernels {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
 
 bench_app = typer.Typer(help="Run a benchmark suite on the GPU; without one, the ladder.")
 bench_app.command("ladder")(ladder.ladder)

@@ -155,6 +155,8 @@ def report(
     from ..inspection.report import page
 
     _require_output("-o", output, schedule, program)
+    if output.is_file() and output.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"-o {output} would overwrite a file that is no page; name a .html file")
     subject = _subject(flags, schedule, program, sms)
     review = findings.review(subject)
     _write(output, page(subject, review))

@@ -34,7 +34,10 @@ Backend = Annotated[
     str, Option("--backend", metavar="auto|gpu|sim", help="auto is the GPU if there is one.")
 ]
 Processes = Annotated[
-    int, Option("--processes", min=0, help="Fresh processes to time in; 0 is quicker: this one.")
+    int,
+    Option(
+        "--processes", min=0, max=32, help="Fresh processes to time in; 0 is quicker: this one."
+    ),
 ]
 
 

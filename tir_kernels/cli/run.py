@@ -119,9 +119,10 @@ def build_kernel(
     from ..kernel import build
     from . import files
 
-    if not program:
+    if program is None:
         return build(problem, files.load_schedule(schedule))
     for flag in (
+        "op",
         "precision",
         "accumulate",
         "bitop",

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from schedules.problem import MOST_UNPROMOTED
+
 from . import inputs
 
 # An fp8 wgmma adds 32 products to the sum so far. It cuts each of those 33 terms, and then the
 # result, to 13 fraction bits of the largest.
 FP8_EPSILON = 2.0**-13
 _FP8_STEP, _FP8_CUTS = 32, 34
-# Unless sums are "fast", at most this many products are added that way before float32 takes over.
-PROMOTED_EVERY = 128
 
 
 def is_fp8(dtype: str) -> bool:
@@ -31,7 +31,7 @@ def sum_error(terms: int, accumulator: str, operand: str = "", fast: bool = Fals
     """
     lost = (terms + 8) * inputs.epsilon(accumulator)
     if is_fp8(operand):
-        unpromoted = terms if fast or accumulator == "float16" else min(terms, PROMOTED_EVERY)
+        unpromoted = terms if fast or accumulator == "float16" else min(terms, MOST_UNPROMOTED)
         lost += -(-unpromoted // _FP8_STEP) * _FP8_CUTS * FP8_EPSILON
     with np.errstate(over="ignore"):
         return float(np.expm1(lost))

@@ -10,7 +10,7 @@ import numpy as np
 
 from intrinsics import registers
 from intrinsics.dtypes import TF32, DType
-from schedules.problem import Problem, per_stored
+from schedules.problem import Problem
 
 from ..packing import host
 from ..runtime.arrays import Array
@@ -81,11 +81,11 @@ class Operand:
     @property
     def depth(self) -> int:
         """K, padded to whole words."""
-        return int(self.elements.shape[1]) * per_stored(self.dtype)
+        return int(self.elements.shape[1]) * self.dtype.per_stored
 
     def values(self, start: int, count: int, carrier: Any) -> Array:
         """So many entries of K from each row, as floats. Both numbers are whole words."""
-        per_word = per_stored(self.dtype)
+        per_word = self.dtype.per_stored
         band = self.elements[:, start // per_word : (start + count) // per_word]
         if self.dtype.bits > 8 or (self.elements.dtype.kind in "iu" and per_word == 1):
             return band.astype(carrier, copy=False)

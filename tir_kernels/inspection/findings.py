@@ -179,7 +179,7 @@ def _emulation(form: Form, opcodes: str) -> tuple[str, str] | None:
     """How it is emulated and what to use instead, if the SASS lacks the instruction itself."""
     if form.warpgroup:
         return None
-    if form.a.is_float and form.a.bits == 8 and "QMMA" not in opcodes:
+    if form.a.is_fp8 and "QMMA" not in opcodes:
         return "widens fp8 to fp16 for each one", "use wgmma on Hopper, or widen the operands once"
     if form.a.bits == 4 and not re.search(r"\.[SU]4\b", opcodes):
         return "unpacks the nibbles for each one", "widen the operands to int8 once, beforehand"

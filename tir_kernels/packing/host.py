@@ -6,7 +6,6 @@ import numpy as np
 
 from intrinsics import registers
 from intrinsics.dtypes import DType
-from schedules.problem import per_stored
 
 from ..runtime.arrays import Array
 
@@ -41,10 +40,10 @@ def pack(values: Array, dtype: DType) -> Array:
     """`values` are of the type's own numpy type. Zeros fill each row's last word."""
     rows, length = values.shape
     octets = values.view(np.uint8)
-    if excess := -length % per_stored(dtype):
+    if excess := -length % dtype.per_stored:
         octets = np.pad(octets, ((0, 0), (0, excess)))
     if not octets.size:
-        return np.zeros((rows, octets.shape[1] // per_stored(dtype)), np.uint32)
+        return np.zeros((rows, octets.shape[1] // dtype.per_stored), np.uint32)
     return registers.pack(octets, dtype)
 
 
@@ -56,7 +55,7 @@ def unpack(words: Array, dtype: DType, length: int) -> Array:
 
 def last_word_mask(dtype: DType, length: int) -> int:
     """The bits of a row's last word that hold entries."""
-    return int(2 ** (((length - 1) % per_stored(dtype) + 1) * dtype.bits) - 1)
+    return int(2 ** (((length - 1) % dtype.per_stored + 1) * dtype.bits) - 1)
 
 
 def cleared(words: Array, dtype: DType, length: int) -> Array:

@@ -11,7 +11,6 @@ import tvm_ffi
 
 from intrinsics import dtypes
 from intrinsics.dtypes import B1, S4, U4, DType
-from schedules.problem import per_stored
 
 from ..runtime import arrays
 from ..runtime.arrays import View
@@ -28,7 +27,7 @@ class Packed:
     def __init__(self, words: Any, dtype: object, axis: int, length: int | None = None) -> None:
         self._type, self._axis = _narrow_type(dtype), _axis(axis)
         self._words = words
-        view, per_word = self._view(), per_stored(self._type)
+        view, per_word = self._view(), self._type.per_stored
         count = view.shape[self._axis]
         self._length = count * per_word if length is None else operator.index(length)
         if self._length < 0 or -(-self._length // per_word) != count:
@@ -124,7 +123,7 @@ def pack(x: Any, dtype: object, axis: int) -> Packed:
         else:
             device.pack(view, words, narrow, axis)
 
-    shape = _resized(view.shape, axis, -(-length // per_stored(narrow)))
+    shape = _resized(view.shape, axis, -(-length // narrow.per_stored))
     return Packed._of_clean(_new(x, shape, "uint32", axis, fill), narrow, axis, length)
 
 
@@ -132,7 +131,7 @@ def words_of(entries: View, dtype: DType) -> View:
     """An array of the narrow type itself, with any number of axes, packed along its last."""
     _require_entries(entries)
     *outer, length = entries.shape
-    shape = (*outer, -(-length // per_stored(dtype)))
+    shape = (*outer, -(-length // dtype.per_stored))
     words = arrays.view_of(arrays.empty_beside(entries, shape, "uint32"), "words")
     if entries.device is None:
         rows = entries.numpy().reshape(-1, length)

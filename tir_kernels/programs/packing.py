@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from tvm import tirx
 from tvm.script import tirx as T
 
-from intrinsics.dtypes import B1, DType
+from intrinsics.dtypes import B1, WORD_BITS, DType
 from schedules.lowering.lowered import ALIGNED
-from schedules.problem import WORD_BITS, per_stored
 
 Expr = Any
 
@@ -24,7 +23,7 @@ class Walk(NamedTuple):
 
 def packing(dtype: DType, source: str, walk: Walk) -> tirx.PrimFunc:
     """Keeps each integer's low 4 bits, or for b1 whether it is positive. Zeros fill the rest."""
-    per_word = per_stored(dtype)
+    per_word = dtype.per_stored
 
     def word(read: Callable[[Expr], Expr], at: Expr, length: Expr) -> Expr:
         def field(place: int) -> Expr:
@@ -40,7 +39,7 @@ def packing(dtype: DType, source: str, walk: Walk) -> tirx.PrimFunc:
 
 def unpacking(dtype: DType, walk: Walk) -> tirx.PrimFunc:
     """Gives each entry a byte."""
-    per_word, top = per_stored(dtype), WORD_BITS - dtype.bits
+    per_word, top = dtype.per_stored, WORD_BITS - dtype.bits
     wide, byte = ("int32", "int8") if dtype.signed else ("uint32", "uint8")
 
     def entry(read: Callable[[Expr], Expr], at: Expr, _: Expr) -> Expr:

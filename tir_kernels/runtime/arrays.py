@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from functools import cache
@@ -135,7 +136,8 @@ def _dlpack_view(array: Any, name: str) -> View:
         raise ValueError(f"{name} is on {tensor.device}; move it to the CPU or a CUDA device")
     dtype = tensor.dtype
     size = (dtype.bits * dtype.lanes + 7) // 8
-    steps = tuple(stride * size for stride in tensor.strides)
+    # CuPy divides a negative stride as if it were unsigned, which this undoes.
+    steps = tuple(ctypes.c_int64(stride * size).value for stride in tensor.strides)
     place = index if kind in _GPUS else None, tensor.data_ptr()
     return View(tuple(tensor.shape), steps, str(dtype), size, *place, tensor, stream)
 

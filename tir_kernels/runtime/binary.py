@@ -16,6 +16,7 @@ from intrinsics.archs import Arch
 from schedules import ir
 from schedules.lowering.legible import legible
 from schedules.lowering.lowered import Lowered, target
+from schedules.lowering.overlap import LAUNCH_PARAMS
 
 from ..errors import CompileError
 from . import resources
@@ -26,7 +27,6 @@ from .resources import Resources
 from .signature import Signature
 from .tidying import tidy
 
-_LAUNCH_PARAMS = "tirx.kernel_launch_params"
 _SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
 _environment = threading.Lock()
 
@@ -124,7 +124,7 @@ def _describe(kernel: tirx.PrimFunc) -> dict[str, Any]:
     return {
         "name": str(kernel.attrs["global_symbol"]),
         "arg_types": [passed_as(parameter) for parameter in kernel.params],
-        "launch_param_tags": [str(tag) for tag in kernel.attrs.get(_LAUNCH_PARAMS, [])],
+        "launch_param_tags": [str(tag) for tag in kernel.attrs.get(LAUNCH_PARAMS, [])],
         "arg_extra_tags": [int(is_tensor_map(parameter)) for parameter in kernel.params],
     }
 

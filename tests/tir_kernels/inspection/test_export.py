@@ -66,10 +66,10 @@ def test_the_launcher_allocates_encodes_and_launches_in_order(recorded):
         ["allocate"] * 2 + ["map"] * 2 + ["launch"] * 3 + ["free"] * 2
     )
     assert set(calls[:4]) == {
-        f"allocate {1000 * 80 * 2}",
-        f"allocate {300 * 80 * 2}",
-        "map 1 of 0x1000: 77x1000 by 160, box 64x128, swizzle 3",
-        "map 1 of 0x1000: 77x300 by 160, box 64x128, swizzle 3",
+        f"allocate {1000 * 128 * 2}",
+        f"allocate {300 * 128 * 2}",
+        "map 1 of 0x1000: 77x1000 by 256, box 64x128, swizzle 3",
+        "map 1 of 0x1000: 77x300 by 256, box 64x128, swizzle 3",
     }
     assert calls[6] == f"launch 6 of 384, {kernel.resources.shared_bytes} bytes, 2 attributes"
 

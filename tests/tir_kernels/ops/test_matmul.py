@@ -6,6 +6,7 @@ import tvm
 
 import tir_kernels as tirk
 from tests.tir_kernels.samples import integers, product
+from tir_kernels.runtime import arrays
 
 A, B = integers((16, 24)), integers((24, 8), seed=1)
 
@@ -63,6 +64,16 @@ class Foreign:
 
     def __array_namespace__(self):
         return SimpleNamespace(from_dlpack=lambda x: Foreign(np.from_dlpack(x)))
+
+
+def test_a_negative_stride_that_cupy_has_divided_as_unsigned(monkeypatch):
+    rows = np.zeros((4, 256), np.float16)[::-1]
+    honest = arrays.tvm_ffi.from_dlpack(rows)
+    names = ("shape", "dtype", "data_ptr", "__dlpack_device__")
+    cupys = SimpleNamespace(**{name: getattr(honest, name) for name in names})
+    cupys.strides = (2**64 - 512) // 2, 1
+    monkeypatch.setattr(arrays.tvm_ffi, "from_dlpack", lambda _: cupys)
+    assert arrays.view_of(Foreign(rows), "a").strides == rows.strides
 
 
 def test_a_read_only_dlpack_array_is_read_and_not_written(backend):

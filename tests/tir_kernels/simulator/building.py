@@ -5,18 +5,18 @@ from functools import cache
 import numpy as np
 import tvm
 
-import schedules
 import tir_kernels as tirk
 from intrinsics import archs
 from schedules.lowering.pipeline import lower
 from schedules.recipes import resolve
+from schedules.transforms.alignment import realign
 
 
 @cache
 def lowered(spec, realigned=(), **problem):
     sch = tvm.s_tir.Schedule(tirk.Problem(**problem).program())
     if realigned:
-        schedules.realign(sch, realigned)
+        realign(sch, realigned)
     resolve(spec)(sch)
     return lower(sch.mod["main"], archs.SM_90A)
 

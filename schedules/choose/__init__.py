@@ -1,0 +1,72 @@
+"""Which schedule to use when none is named: a pure function of the problem and the GPU."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import intrinsics
+from intrinsics.archs import Arch
+from intrinsics.dtypes import F32, F64, DType
+
+from ..problem import GROUPED, TROPICAL, Problem
+from . import dense, tropical
+from .choice import Choice
+
+__all__ = ["Choice", "choose", "ranked"]
+
+_NARROW_F64 = "mma:form=mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
+_MMA_BLOCK_BYTES = 97 * 1024
+
+
+def choose(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> str:
+    return ranked(program, arch, sm_count)[0].spec
+
+
+def ranked(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> list[Choice]:
+    """Schedules for a Problem or a user's prim_func, best first.
+
+    Tiles are fitted to a Problem's shape, if there is a GPU whose `sm_count` they can fill.
+    """
+    if not isinstance(program, Problem):
+        return [_family(_tensor_core_type(program), arch)]
+    if program.op == TROPICAL and arch.has_cp_async:
+        return tropical.ranked(program, sm_count or 1)
+    family = _family(program.dtype, arch)
+    if program.op == GROUPED:
+        return [_grouped(family, arch)]
+    if family.spec != "wgmma" or sm_count is None:
+        return [family]
+    return dense.ranked(program, arch, sm_count)
+
+
+@lru_cache
+def _family(operand: DType, arch: Arch) -> Choice:
+    if not arch.has_cp_async:
+        return Choice("simt:copy=threads", None, f"{arch} has no cp.async to feed tensor cores")
+    if not any(form.a == operand for form in intrinsics.forms(arch)):
+        return Choice("simt", None, f"no tensor-core instruction of {arch} computes this")
+    if operand == F64:
+        spec = "mma" if arch.capability >= 90 else _NARROW_F64
+        return Choice(spec, None, "only mma takes fp64")
+    spec = "wgmma" if arch.has_wgmma else "mma"
+    return Choice(spec, None, f"the fastest family that {arch} has")
+
+
+def _grouped(family: Choice, arch: Arch) -> Choice:
+    """The groups' sizes aren't known here, so there is nothing to fit a tile to."""
+    if family.spec == "mma" and arch.sm_shared_bytes >= 2 * _MMA_BLOCK_BYTES:
+        return replace(family, spec="mma:blocks_per_sm=2")
+    return family
+
+
+def _tensor_core_type(func: Any) -> DType:
+    """A's type as an instruction would take it; F32, which none takes, if none could."""
+    from tvm import s_tir
+
+    from ..transforms.recognise import find_matmul
+    from ..transforms.tensorizing import computing
+
+    forms = computing(find_matmul(s_tir.Schedule(func)), "mma")
+    return forms[0][0].a if forms else F32
