@@ -23,7 +23,7 @@ class _Tiling(NamedTuple):
     efficiency: float = 1
 
 
-# By type and argmax: the fastest of five to seven tried on an H100.
+# By type and argmax: the fastest of five or six tried on an H100.
 _LARGEST = {
     (F32, False): _Tiling((128, 128, 32), (16, 16), unroll=True),
     (S32, False): _Tiling((128, 64, 16), (16, 8), unroll=True),

@@ -36,8 +36,17 @@ def held(launch: Stmt) -> int:
         for node in ir.find(launch, tirx.AllocBuffer)
         if node.buffer.scope() == "local" and TRANSIENT not in node.annotations
     }
+    # The compiler puts off a plain load until it is needed, so such operands are never all held.
+    arrays = {array for array in arrays if not _is_loaded(array, launch)}
     sizes = [prod(ir.static_shape(array)) * ir.itemsize(array) // 4 for array in arrays]
     return sum(size for size in sizes if size > 1)
+
+
+def _is_loaded(array: ir.Buffer, launch: Stmt) -> bool:
+    """Whether it only ever gets copies of what is in shared memory."""
+    values = [store.value for store in ir.stores(launch, array)]
+    loads = [value for value in values if isinstance(value, ir.Load)]
+    return 0 < len(values) == sum(load.source.scope().startswith("shared") for load in loads)
 
 
 def at_launch(threads: int, blocks_per_sm: int = 1) -> int:

@@ -16,7 +16,7 @@ def guard_last_step(launch: Stmt) -> Stmt:
     if update is None:
         return launch
     work, store = update.work, update.store
-    tests = ir.find(work, tirx.IfThenElse, lambda test: test.then_case.same_as(store))
+    tests = ir.find(work, tirx.IfThenElse, lambda test: ir.uses(test.then_case, store.buffer))
     if len(tests) != 1 or not isinstance(tests[0].condition, tirx.LT):
         return launch
     # The guard bounds a rising index, so the last turn speaks for all.
@@ -24,5 +24,7 @@ def guard_last_step(launch: Stmt) -> Stmt:
     is_whole = ir.substitute(tests[0].condition, last)
     if any(ir.uses(is_whole, loop.loop_var) for loop in ir.find(work, tirx.For)):
         return launch
-    either = tirx.IfThenElse(is_whole, ir.swap(work, tests[0], store), update.rolled(work))
+    either = tirx.IfThenElse(
+        is_whole, ir.swap(work, tests[0], tests[0].then_case), update.rolled(work)
+    )
     return ir.swap(launch, work, either)

@@ -19,6 +19,7 @@ from .allocator import allocate_shared
 from .budget import check_registers
 from .clusters import form_clusters
 from .defer import defer_stores
+from .doubles import reorder_doubles
 from .handwritten import lower_handwritten
 from .interior import split_interior
 from .last_step import guard_last_step
@@ -83,6 +84,7 @@ def passes(arch: Arch) -> list[Pass]:
         store_by_tma,
         store_vectors,
         # The multiplication.
+        reorder_doubles,
         assign_registers,
         wgmma.overwrite_sums,
         wgmma.await_wgmmas,

@@ -1,7 +1,8 @@
 """Narrowing the search for the first k that gave each result.
 
-Keeping k up to date would double the cost of every term. So the loop over K only notes the last
-chunk in which each result changed, and afterwards the search looks at that chunk alone.
+Where the innermost loop runs along K, it only notes the last chunk in which each result changed,
+and afterwards the search looks at that chunk alone. Otherwise each term notes its own k, which
+takes a select more, but for a type with no max instruction no second comparison.
 """
 
 from __future__ import annotations
@@ -30,20 +31,29 @@ def narrow_search(launch: Stmt) -> Stmt:
     (search,), sums = searches, update.store.buffer
     loops, body = ir.nest(search)
     test, init = ir.find(body, tirx.IfThenElse)[-1], ir.stores(launch, sums)[0]
-    epilogue, first_k = Nest.read(outputs(launch)[0]), _first_k(update)
+    epilogue, own_k = Nest.read(outputs(launch)[0]), _own_k(update)
     start = ir.find(body, tirx.BufferStore)[0]
     starts_past_k = ir.same(start.value, loops[-1].extent)
     is_known = epilogue and len(loops) == 3 and starts_past_k and ir.same(init.value, ring.worst)
-    if not is_known or first_k is None or not _finds_first(test, loops[-1].loop_var, ring):
+    if not is_known or own_k is None or not _finds_first(test, loops[-1].loop_var, ring):
         return launch
     assert epilogue is not None
     store = test.then_case
 
-    chunk = update.loops_along_k[-1]
+    chunk, total = update.loops_along_k[-1], update.total
     winners = ir.declare("winning_chunk", sums.shape, "int32", "local")
-    earlier, winner = tirx.Var("earlier", str(sums.dtype)), winners[tuple(update.total.indices)]
-    note = ir.assign(winner, tirx.Select(ring.beats(update.total, earlier), first_k, winner))
-    launch = ir.swap(launch, chunk, ir.seq(tirx.Bind(earlier, update.total), chunk, note))
+    winner = winners[tuple(total.indices)]
+
+    def note(has_won: Expr, k: Expr) -> Stmt:
+        return ir.assign(winner, tirx.Select(has_won, k, winner))
+
+    if ir.find(chunk.body, tirx.For):
+        length, noted = 1, note(ring.beats(update.term, total), own_k)
+        launch = ir.swap(launch, update.store, ir.seq(noted, update.store))
+    else:
+        length, earlier = int(chunk.extent), tirx.Var("earlier", str(sums.dtype))
+        noted = note(ring.beats(total, earlier), ir.substitute(own_k, {chunk.loop_var: 0}))
+        launch = ir.swap(launch, chunk, ir.seq(tirx.Bind(earlier, total), chunk, noted))
     launch = ir.swap(launch, init, ir.seq(init, ir.assign(winners[tuple(init.indices)], 0)))
     launch = ir.reallocate(launch, sums, tirx.AllocBuffer(sums), tirx.AllocBuffer(winners))
 
@@ -53,15 +63,15 @@ def narrow_search(launch: Stmt) -> Stmt:
 
     def look(back: Expr) -> Stmt:
         # Backwards, so that the first match stays. With no other, the chunk's last k is the one.
-        at = tirx.min(winner + (chunk.extent - 2 - back), loops[-1].extent - 1)
+        at = tirx.min(winner + (length - 2 - back), loops[-1].extent - 1)
         return ir.assign(found, tirx.Select(ir.substitute(matches, {k: at}), at, found))
 
     guard = body.condition if isinstance(body, tirx.IfThenElse) else None
     looking = ir.when(
         guard,
         tirx.AllocBuffer(found.source),
-        ir.assign(found, winner + (chunk.extent - 1)),
-        ir.unrolled("back", int(chunk.extent) - 1, look),
+        ir.assign(found, winner + (length - 1)),
+        ir.unrolled("back", length - 1, look) if length > 1 else None,
         ir.assign(winner, found),
     )
     writing = ir.when(guard, ir.assign(ir.element(store), winner.astype(str(store.buffer.dtype))))
@@ -80,10 +90,10 @@ def _finds_first(test: Stmt, k: Expr, ring: Semiring) -> bool:
     return is_least and any(ir.same(test.condition, each) for each in wanted)
 
 
-def _first_k(update: Update) -> Expr | None:
-    """Of the innermost loop, if that runs along K and the loops take K in order."""
+def _own_k(update: Update) -> Expr | None:
+    """Each term's, if the loops take K in order."""
     loops = update.loops_along_k
-    if not loops or ir.find(loops[-1].body, tirx.For):
+    if not loops:
         return None
     # A loop steps through the tile in shared memory, or through the registers loaded from it.
     places = [sum(list(load.indices)[-2:]) for load in (update.tile_loads[0], update.operands[0])]
@@ -94,13 +104,13 @@ def _first_k(update: Update) -> Expr | None:
         return ir.static(ir.simplify(ir.substitute(place, {var: var + 1}) - place))
 
     turning = [loop for loop in loops if ir.static(loop.extent) != 1]
-    first, span = ir.const(0), 1
+    within, span = ir.const(0), 1
     for loop in reversed(turning):
         if stride(loop) != span:
             return None
-        first += 0 if loop.same_as(loops[-1]) else loop.loop_var * span
+        within += loop.loop_var * span
         span *= int(loop.extent)
-    return update.step.loop_var * span + first
+    return update.step.loop_var * span + within
 
 
 def _unrolled(loops: list[Stmt], body: Stmt) -> Stmt:

@@ -63,9 +63,9 @@ def _writes_global(stmt: Stmt) -> bool:
 
 
 def _quick(update: Update, ring: Semiring) -> Stmt:
-    total = update.total
-    store = ir.assign(total, ring.quick_best(total, ring.quick_term(*update.operands)))
-    work = ir.swap(update.work, update.store, store)
+    total, term = update.total, ring.quick_term(*update.operands)
+    work = ir.swap(update.work, update.store, ir.assign(total, ring.quick_best(total, term)))
+    work = ir.replace(work, ring.beats(update.term, total), ring.quickly_beats(term, total))
     for earlier in ir.find(work, tirx.Bind, lambda bind: ir.same(bind.value, total)):
         exact, quick = ring.beats(total, earlier.var), ring.quickly_beats(total, earlier.var)
         work = ir.replace(work, exact, quick)

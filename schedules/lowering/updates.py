@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import permutations
+from functools import cached_property
+from itertools import permutations, product
 
 from tvm import tirx
 
@@ -46,14 +47,21 @@ class Update:
     @property
     def semiring(self) -> Semiring | None:
         """The one whose exact operations the statement spells."""
-        operands = self.operands
-        types = {str(load.source.dtype) for load in (self.total, *operands)}
+        return self._spelled[0]
+
+    @property
+    def term(self) -> Expr:
+        """The semiring's, as the statement spells it."""
+        return self._spelled[1]
+
+    @cached_property
+    def _spelled(self) -> tuple[Semiring | None, Expr]:
+        types = {str(load.source.dtype) for load in (self.total, *self.operands)}
         rings = [ring for ring in SEMIRINGS if {ring.dtype.carrier} == types]
-        for ring in rings:
-            values = (ring.best(self.total, ring.term(*pair)) for pair in permutations(operands))
-            if any(ir.same(value, self.store.value) for value in values):
-                return ring
-        return None
+        for ring, pair in product(rings, permutations(self.operands)):
+            if ir.same(ring.best(self.total, ring.term(*pair)), self.store.value):
+                return ring, ring.term(*pair)
+        return None, None
 
     @property
     def loops_along_k(self) -> list[Stmt]:

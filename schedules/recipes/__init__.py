@@ -23,7 +23,7 @@ _SHARED = ("copy", "swizzle", "stages", "raster", "split", "persist", "blocks_pe
 _HOPPER = ("in_flight", "specialize", "ping_pong", "swap", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {
     "simt": ("tile", "threads", "unroll", "share", *_SHARED),
-    "mma": ("tile", "warps", "form", *_SHARED),
+    "mma": ("tile", "warps", "form", *_SHARED, "specialize"),
     "wgmma": ("tile", "consumers", "form", "a_source", *_SHARED, *_HOPPER),
 }
 

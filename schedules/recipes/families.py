@@ -34,6 +34,8 @@ def mma(mm: Matmul, knobs: Knobs) -> None:
     schedules.tensorize(mm, form_asked("mma", knobs))
     schedules.pipeline(mm, stages=knobs.stages)
     _order_tiles(mm, knobs)
+    if knobs.specialize:
+        schedules.specialize_warps(mm)
 
 
 def wgmma(mm: Matmul, knobs: Knobs) -> None:

@@ -48,9 +48,10 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
         return knobs
     form, depth = forms[0], ROW_BYTES // ir.itemsize(mm.a)
     if family == "mma":
-        warps = (2, 4) if form.d.bits == 64 else knobs.warps
+        # fp64 sums take twice the registers, and two such blocks hide each other's barriers.
+        rows, columns = knobs.tile[0], knobs.tile[1] // (1 + (form.d.bits == 64))
         # A block that stays needn't look for its group from the first one on each time.
-        return unless_given(tile=(*knobs.tile[:2], depth), warps=warps, persist=mm.has_groups)
+        return unless_given(tile=(rows, columns, depth), persist=mm.has_groups)
 
     rows, columns = knobs.tile[:2]
     if promotes(mm, form):  # the partial sums need registers too, so they come in two halves

@@ -25,8 +25,9 @@ def load_registers(mm: Matmul, unroll: bool | None = None) -> None:
     i, j, k = mm.i, mm.j, mm.k
     extents = [int(sch.get(loop).extent) for loop in (i, j, k)]
     chunk, k = sch.split(k, [None, gcd(extents[2], vector_length(mm.a))])
-    # A search is helped by seeing what a whole chunk does to one result.
-    sch.reorder(chunk, *((k, i, j) if mm.search is None else (i, j, k)))
+    # A search is helped by seeing what a whole chunk does to one result, unless comparing is slow.
+    by_chunks = mm.search is not None and str(mm.a.dtype) != "float64"
+    sch.reorder(chunk, *((i, j, k) if by_chunks else (k, i, j)))
     for operand, copy, own in zip(mm.operands(), mm.copies, extents, strict=False):
         load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
         sch.compute_at(load, chunk, preserve_unit_loops=True)

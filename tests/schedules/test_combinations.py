@@ -8,6 +8,8 @@ from tir_kernels import intrinsics, schedules
 
 # Three tiles of 128 rows, so a cluster of two overhangs; K wraps a ring of three twice.
 SHAPE = (296, 200, 232)
+# As much for their smaller tiles, whose many instructions are slow to simulate.
+MMA_SHAPE = (72, 104, 200)
 
 
 def start(sch, block=(128, 64, 32), workers=(2, 1), copy="tma", form="wgmma", swizzle=128):
@@ -135,6 +137,9 @@ def unswizzled_mma_prefetched_by_threads(sch):
     schedules.pipeline(mm, stages=2)
 
 
+BY_MMA = (split_by_hand, mma_fed_and_stored_by_tma, unswizzled_mma_prefetched_by_threads)
+
+
 @pytest.mark.parametrize("layout", ["nt", "tn"])
 @pytest.mark.parametrize(
     "schedule",
@@ -157,7 +162,8 @@ def unswizzled_mma_prefetched_by_threads(sch):
     ],
 )
 def test_it_builds_and_is_right(schedule, layout, backend):
-    kernel = tirk.build(tirk.Problem(shape=SHAPE, layout=layout), schedule, arch="sm_90a")
+    shape = MMA_SHAPE if schedule in BY_MMA else SHAPE
+    kernel = tirk.build(tirk.Problem(shape=shape, layout=layout), schedule, arch="sm_90a")
     assert tirk.check(kernel, backend=backend).backend == backend
 
 

@@ -194,3 +194,8 @@ def test_a_loop_over_part_of_its_axis():
                 C[vi, vj] += A[vi, vk] * B[vj, vk]
 
     refused("simt", "only part of its axis", program=half)
+
+
+def test_a_verb_given_the_schedule_says_what_it_takes():
+    with pytest.raises(TypeError, match=r"tile takes what find_matmul\(sch\) gives"):
+        tirk.build(tirk.Problem(), lambda sch: schedules.tile(sch, (64, 64, 32)))

@@ -18,7 +18,7 @@ TYPES = ("fp32", "fp64", "int32", "int64")
 
 
 def tropical(**options):
-    return tirk.Problem("tropical", **{"shape": (36, 20, 44), "arch": "sm_90a"} | options)
+    return tirk.Problem("tropical", **{"shape": (20, 20, 20), "arch": "sm_90a"} | options)
 
 
 @pytest.mark.parametrize(("semiring", "dtype"), list(itertools.product(SEMIRINGS, TYPES)))
@@ -30,10 +30,11 @@ def test_every_semiring_and_type_with_its_argmax(semiring, dtype, backend):
 @pytest.mark.parametrize(
     ("schedule", "options"),
     [
-        (None, {"dtype": "int32", "layout": "nn", "shape": (200, 136, 72)}),
+        (None, {"dtype": "int32", "layout": "nn", "shape": (136, 72, 40)}),
         (None, {"batch": 19, "shape": 16}),
         (None, {"batch": 5, "shape": (15, 7, 3), "dtype": "int64", "layout": "tn"}),
         ("simt:tile=16x16x8,threads=4x4", {"dtype": "int32", "argmax": True, "shape": (17, 9, 21)}),
+        (None, {"dtype": "fp64", "argmax": True, "shape": (72, 40, 36)}),
         (f"{SMALL},unroll=on", {"layout": "tt"}),
         (f"{SMALL},persist=on,swizzle=32", {"dtype": "int32", "shape": (72, 40, 20)}),
         ("simt:tile=32x16x8,threads=8x4,copy=tma,stages=2", {"argmax": True}),

@@ -113,3 +113,34 @@ def test_a_problem_and_the_commands_load_nothing_slow():
         "print({'tvm', 'tvm_ffi', 'torch', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "op", "dtype"),
+    [
+        ({"groups": 4}, "grouped", "bf16"),
+        ({"split": "K", "dtype": "half"}, "grouped", "fp16"),
+        ({"argmax": True}, "tropical", "fp32"),
+        ({"semiring": "Min_Plus", "dtype": "i64"}, "tropical", "int64"),
+    ],
+)
+def test_an_ops_own_keywords_imply_it(flags, op, dtype):
+    problem = tirk.Problem(**flags)
+    assert (problem.op, problem.dtype.name) == (op, dtype)
+    assert tirk.Problem(**problem.keywords()) == problem
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"op": "matmul", "groups": 4}, "groups is for the op grouped"),
+        ({"groups": 4, "batch": 2}, "batch is for the op matmul, and this op is grouped"),
+        ({"groups": 2**21}, "from 1 to 1,048,576"),
+        ({"split": "k", "dtype": "int8"}, "use one of bf16, fp16"),
+        ({"op": "tropical", "dtype": "fp16"}, "use one of fp32, fp64, int32, int64"),
+        ({"semiring": "min-mul"}, "use one of max-plus, min-plus, max-mul"),
+    ],
+)
+def test_what_an_op_lacks_is_named(flags, message):
+    with pytest.raises(ValueError, match=message):
+        tirk.Problem(**flags)

@@ -198,3 +198,13 @@ def test_schedules():
 def test_python_m_is_tirk(pytestconfig):
     command = [sys.executable, "-m", "tir_kernels", "--help"]
     assert subprocess.check_output(command, cwd=pytestconfig.rootpath).startswith(b"Usage: tirk")
+
+
+def test_a_report_overwrites_no_other_kind_of_file(tmp_path):
+    (tmp_path / "notes.py").write_text("kept")
+    result = CliRunner().invoke(app, ["report", "-o", str(tmp_path / "notes.py")])
+    assert (result.exit_code, (tmp_path / "notes.py").read_text()) == (2, "kept")
+
+
+def test_the_version():
+    assert CliRunner().invoke(app, ["--version"]).stdout.startswith("tir-kernels 0.")

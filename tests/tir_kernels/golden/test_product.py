@@ -69,8 +69,8 @@ def test_past_the_limit_the_checksum_still_finds_any_wrong_element(monkeypatch):
     exact, random = problems.cases.__wrapped__(problem, 0)
     assert "checksum" in exact.how
     sampled = exact.outputs[2]
-    row = np.setdiff1d(np.arange(700), sampled.rows)[100]
-    left, right = np.setdiff1d(np.arange(900), sampled.columns)[[100, 101]]
+    row = np.setdiff1d(np.arange(700), sampled.sample.rows)[100]
+    left, right = np.setdiff1d(np.arange(900), sampled.sample.columns)[[100, 101]]
     got = true_result(problem, exact)
     assert not sampled.wrong(got).any()
     got[row, left] += 1

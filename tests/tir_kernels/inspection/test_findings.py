@@ -32,6 +32,11 @@ def test_the_best_recipes_have_no_finding(schedule):
     assert (reviewed.findings, reviewed.unchecked) == ([], [])
 
 
+@pytest.mark.parametrize("layout", ["nt", "tn"])
+def test_fp64_fragments_are_loaded_without_bank_conflicts(layout):
+    assert "bank conflicts" not in found(tirk.Problem(dtype="fp64", layout=layout))
+
+
 def test_spills():
     assert list(found(slow.crowded)) == ["spills"]
 

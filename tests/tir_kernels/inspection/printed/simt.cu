@@ -52,23 +52,26 @@ extern "C" __global__ void __launch_bounds__(32, 1) main_kernel(half* __restrict
       }
     }
     block_sync();
-    alignas(64) half A_fragment[32];
-    alignas(64) half B_fragment[64];
-    #pragma unroll
-    for (int ax0 = 0; ax0 < 4; ++ax0) {
-      *(uint4*)(A_fragment + (ax0 * 8)) = *(uint4*)(((half*)shared) + (((thread / 4) * 40) + (ax0 * 8)));
-    }
-    #pragma unroll
-    for (int ax0_1 = 0; ax0_1 < 8; ++ax0_1) {
-      *(uint4*)(B_fragment + (ax0_1 * 8)) = *(uint4*)(((half*)shared) + ((((thread % 4) * 72) + (ax0_1 * 8)) + 384));
-    }
-    #pragma unroll
-    for (int k_1_1 = 0; k_1_1 < 8; ++k_1_1) {
+    #pragma unroll 1
+    for (int k_1_0 = 0; k_1_0 < 1; ++k_1_0) {
+      alignas(64) half A_fragment[32];
+      alignas(64) half B_fragment[64];
       #pragma unroll
-      for (int i_2 = 0; i_2 < 4; ++i_2) {
+      for (int ax0 = 0; ax0 < 4; ++ax0) {
+        *(uint4*)(A_fragment + (ax0 * 8)) = *(uint4*)(((half*)shared) + (((thread / 4) * 40) + (ax0 * 8)));
+      }
+      #pragma unroll
+      for (int ax0_1 = 0; ax0_1 < 8; ++ax0_1) {
+        *(uint4*)(B_fragment + (ax0_1 * 8)) = *(uint4*)(((half*)shared) + ((((thread % 4) * 72) + (ax0_1 * 8)) + 384));
+      }
+      #pragma unroll
+      for (int k_1_1 = 0; k_1_1 < 8; ++k_1_1) {
         #pragma unroll
-        for (int j_2 = 0; j_2 < 8; ++j_2) {
-          Sum_local[((i_2 * 8) + j_2)] = (Sum_local[((i_2 * 8) + j_2)] + (((float)A_fragment[((i_2 * 8) + k_1_1)]) * ((float)B_fragment[((j_2 * 8) + k_1_1)])));
+        for (int i_2 = 0; i_2 < 4; ++i_2) {
+          #pragma unroll
+          for (int j_2 = 0; j_2 < 8; ++j_2) {
+            Sum_local[((i_2 * 8) + j_2)] = (Sum_local[((i_2 * 8) + j_2)] + (((float)A_fragment[((i_2 * 8) + k_1_1)]) * ((float)B_fragment[((j_2 * 8) + k_1_1)])));
+          }
         }
       }
     }
