@@ -16,8 +16,8 @@ import typer
 
 import tir_kernels as tirk
 from tir_kernels.bench import race
-from tir_kernels.cli.tables import markdown
 from tir_kernels.runtime import backends
+from tir_kernels.tables import markdown
 from tir_kernels.tuning.results import Results
 
 # None is in `tirk bench shapes`.

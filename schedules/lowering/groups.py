@@ -39,7 +39,8 @@ class _Run:
         from_memory = [guard for guard in guards if ir.find(guard, ir.Load)]
         lows = [guard for guard in from_memory if isinstance(guard, tirx.LE)]
         highs = [guard for guard in from_memory if isinstance(guard, tirx.LT)]
-        if len(lows) == len(highs) == len(from_memory) - 1 and ir.same(lows[0].b, highs[0].a):
+        is_pair = (len(lows), len(highs), len(from_memory)) == (1, 1, 2)
+        if is_pair and ir.same(lows[0].b, highs[0].a):
             low, high = lows[0].a, highs[0].b
             if not any(ir.uses([low, high], loop.loop_var) for loop in loops):
                 others = [guard for guard in guards if not ir.find(guard, ir.Load)]

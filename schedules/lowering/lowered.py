@@ -18,6 +18,10 @@ ALIGNED = "tirk.aligned"
 # Attribute of a kernel: [name, offset, bytes, type] for each buffer in its dynamic shared memory.
 SHARED_MAP = "tirk.shared_map"
 
+# TVM's tags for what a launch is given.
+LAUNCH_AXES = ("blockIdx", "clusterCtaIdx", "threadIdx")
+DYNAMIC_SHARED = "tirx.use_dyn_shared_memory"
+
 ALIGNMENT = 16
 
 

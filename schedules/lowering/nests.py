@@ -106,6 +106,10 @@ def copied(value: Expr) -> Expr | None:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
+    """With each comparison's smaller side first."""
+    if isinstance(condition, tirx.GE | tirx.GT):
+        turned = tirx.LE if isinstance(condition, tirx.GE) else tirx.LT
+        return [turned(condition.b, condition.a)]
     if isinstance(condition, tirx.And):
         return conjuncts(condition.a) + conjuncts(condition.b)
     return [condition]

@@ -16,8 +16,6 @@ from intrinsics.semirings import Semiring
 from .. import ir, marks
 from ..ir import Expr, Stmt
 from .launches import per_launch
-from .nests import Nest
-from .stores import outputs
 from .updates import Update
 
 
@@ -31,13 +29,13 @@ def narrow_search(launch: Stmt) -> Stmt:
     (search,), sums = searches, update.store.buffer
     loops, body = ir.nest(search)
     test, init = ir.find(body, tirx.IfThenElse)[-1], ir.stores(launch, sums)[0]
-    epilogue, own_k = Nest.read(outputs(launch)[0]), _own_k(update)
+    own_k = _own_k(update)
+    (result,) = ir.find(launch, tirx.BufferStore, lambda store: _saves(store, sums))
     start = ir.find(body, tirx.BufferStore)[0]
     starts_past_k = ir.same(start.value, loops[-1].extent)
-    is_known = epilogue and len(loops) == 3 and starts_past_k and ir.same(init.value, ring.worst)
+    is_known = len(loops) == 3 and starts_past_k and ir.same(init.value, ring.worst)
     if not is_known or own_k is None or not _finds_first(test, loops[-1].loop_var, ring):
         return launch
-    assert epilogue is not None
     store = test.then_case
 
     chunk, total = update.loops_along_k[-1], update.total
@@ -59,7 +57,7 @@ def narrow_search(launch: Stmt) -> Stmt:
 
     row, column, k = (loop.loop_var for loop in loops)
     winner, found = winners[row, column], ir.declare("found", (1,), "int32", "local")[0]
-    matches = ir.relocate(test.condition, epilogue.store.buffer, lambda _: sums[row, column])
+    matches = ir.relocate(test.condition, result.buffer, lambda _: sums[row, column])
 
     def look(back: Expr) -> Stmt:
         # Backwards, so that the first match stays. With no other, the chunk's last k is the one.
@@ -76,6 +74,10 @@ def narrow_search(launch: Stmt) -> Stmt:
     )
     writing = ir.when(guard, ir.assign(ir.element(store), winner.astype(str(store.buffer.dtype))))
     return ir.swap(launch, search, ir.seq(_unrolled(loops[:2], x) for x in (looking, writing)))
+
+
+def _saves(store: Stmt, sums: ir.Buffer) -> bool:
+    return store.buffer.scope() == "global" and ir.uses(store.value, sums)
 
 
 def _finds_first(test: Stmt, k: Expr, ring: Semiring) -> bool:

@@ -8,6 +8,7 @@ from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir
 from ..cost import WGMMA_ROWS
+from ..errors import ScheduleError
 from ..lowering import budget
 from ..marks import PROMOTE, THREADS, TMA
 from ..transforms.matmul import Matmul
@@ -70,6 +71,8 @@ def _order_tiles(mm: Matmul, knobs: Knobs) -> None:
         schedules.walk_groups(mm)
     if knobs.persist:
         schedules.persist(mm, raster=knobs.raster, blocks_per_sm=knobs.blocks_per_sm)
+    elif knobs.blocks_per_sm != 1:
+        raise ScheduleError("blocks_per_sm is for persistent blocks; add persist=on")
 
 
 def _consumers(knobs: Knobs) -> tuple[int, int]:

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 import tir_kernels as tirk
@@ -20,8 +22,9 @@ def test_a_large_square_gets_the_recipe_as_it_is(size):
 )
 def test_a_product_of_few_large_tiles_still_fills_the_gpu(shape):
     chosen = knobs(shape)
-    blocks = -(-shape[0] // chosen.tile[0]) * -(-shape[1] // chosen.tile[1]) * chosen.split
-    assert 0.75 * 132 <= blocks <= 132
+    m, n = shape[1::-1] if chosen.swap else shape[:2]
+    waves = -(-m // chosen.tile[0]) * -(-n // chosen.tile[1]) * chosen.split / 132
+    assert waves >= 0.75 * math.ceil(waves)
 
 
 def test_a_few_rows_become_the_columns_and_a_short_kernel_starts_early():

@@ -6,7 +6,7 @@ import tvm
 from tvm.script import tirx as T
 
 import tir_kernels as tirk
-from schedules import recipes
+from schedules import ir, recipes
 from tir_kernels import schedules
 from tir_kernels.golden import problems
 from tir_kernels.runtime.arrays import aligned_empty
@@ -107,7 +107,7 @@ def experts_with_bias(x: T.handle, w: T.handle, bias: T.handle, bounds: T.handle
     for e, i, j in T.grid(experts, rows, 64):
         with T.sblock("own_rows"):
             ve, vi, vj = T.axis.remap("SSS", [e, i, j])
-            if Bounds[ve] <= vi and vi < Bounds[ve + 1]:
+            if vi < Bounds[ve + 1] and vi >= Bounds[ve]:
                 Y[vi, vj] = T.max(P[ve, vi, vj] + Bias[ve, vj], T.float32(0))
 
 
@@ -121,6 +121,15 @@ def test_a_users_own_groups_with_an_epilogue_leave_other_rows_alone(schedule, ba
         wanted[own] = np.maximum(x[own] @ w[e].T + bias[e], 0)
     tirk.build(experts_with_bias, schedule, arch="sm_90a")(x, w, bias, bounds, y, backend=backend)
     np.testing.assert_array_equal(y, wanted)
+
+
+def test_a_guard_that_is_no_run_is_refused():
+    def only_its_first_row(both):
+        return tvm.tirx.EQ(both.b.a, both.b.b)
+
+    func = ir.rewrite(experts_with_bias, tvm.tirx.And, only_its_first_row)
+    with pytest.raises(tirk.ScheduleError, match="can't find a group's run in `Y"):
+        tirk.build(func, MMA, arch="sm_90a")
 
 
 def test_what_groups_cannot_do_is_refused():

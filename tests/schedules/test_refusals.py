@@ -64,7 +64,7 @@ def test_illegal_knobs(schedule, words):
         ("wgmma", "sm_80", ["sm_80 lacks", "wgmma_m64n256k16", "mma schedule"]),
         ("wgmma", "sm_100a", ["sm_100a lacks", "wgmma_m64n256k16"]),
         ("mma:stages=4", "sm_89", ["131,072", "101,376"]),
-        ("mma", "sm_75", ["cp_async", "simt schedule"]),
+        ("mma", "sm_75", ["mma_m16n8k16", "simt schedule"]),
     ],
 )
 def test_what_the_gpu_lacks(schedule, arch, words):

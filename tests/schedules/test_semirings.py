@@ -35,6 +35,8 @@ def test_every_semiring_and_type_with_its_argmax(semiring, dtype, backend):
         (None, {"batch": 5, "shape": (15, 7, 3), "dtype": "int64", "layout": "tn"}),
         ("simt:tile=16x16x8,threads=4x4", {"dtype": "int32", "argmax": True, "shape": (17, 9, 21)}),
         (None, {"dtype": "fp64", "argmax": True, "shape": (72, 40, 36)}),
+        ("simt:tile=8x16x4,threads=8x4", {"argmax": True, "shape": (11, 20, 10)}),
+        ("simt:tile=16x4x4,threads=4x4", {"argmax": True, "shape": (20, 6, 10)}),
         (f"{SMALL},unroll=on", {"layout": "tt"}),
         (f"{SMALL},persist=on,swizzle=32", {"dtype": "int32", "shape": (72, 40, 20)}),
         ("simt:tile=32x16x8,threads=8x4,copy=tma,stages=2", {"argmax": True}),
@@ -133,6 +135,7 @@ def test_a_users_own_semiring_is_not_padded_with_zeros(depth, backend):
         ("mma", "doesn't compute"),
         (f"{SMALL},split=2", "only a plain sum can be split"),
         (f"{SMALL},share=2,persist=on", "share a block only without"),
+        (f"{SMALL},blocks_per_sm=2", "add persist=on"),
         (f"{SMALL},share=100", "1,600 threads"),
     ],
 )

@@ -10,7 +10,6 @@ from typing import Any
 
 from schedules.problem import BINARY, MATMUL
 
-from ..conformance.workers import Lost, Workers
 from ..errors import KernelFault
 from ..golden import problems, product
 from ..golden.check import require_right
@@ -19,6 +18,7 @@ from ..golden.guarded import run_guarded
 from ..kernel import Kernel, build
 from ..problem import Problem
 from ..runtime.lock import gpu_lock
+from ..runtime.workers import Lost, Workers
 from . import race
 
 # A worker holds its line's arrays several times over. This is for fp64 at 8192.

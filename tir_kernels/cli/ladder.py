@@ -11,9 +11,9 @@ import typer
 
 from ..errors import KernelFault
 from ..problem import Problem
+from ..tables import markdown
 from . import options
 from .reporting import AsJson, print_json
-from .tables import markdown
 
 # heading -> the row's key, and how it is shown
 _COLUMNS = {

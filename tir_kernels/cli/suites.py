@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from ..problem import Problem
+from ..tables import markdown
 from .reporting import WRONG, print_json
-from .tables import markdown
 
 Row = dict[str, Any]
 Columns = Mapping[str, tuple[str, str]]

@@ -15,10 +15,10 @@ from intrinsics.registers import Array
 
 from ..kernel import Kernel, build
 from ..runtime.lock import gpu_lock
+from ..runtime.workers import Lost, Workers
 from . import bounds
 from .cases import Case, cases
 from .recording import digest
-from .workers import Lost, Workers
 
 Progress = Callable[[str], None]
 

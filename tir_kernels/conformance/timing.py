@@ -28,8 +28,8 @@ from ..runtime import driver
 from ..runtime.binary import Binary
 from ..runtime.executable import Executable
 from ..runtime.lock import gpu_lock
+from ..runtime.workers import Lost, Workers
 from . import samples
-from .workers import Lost, Workers
 
 _ROUNDS, _UNROLLED, _REPEATS = 256, 8, 3
 _A_REGISTERS, _B_REGISTERS = 8, 4  # the most that any form takes

@@ -9,9 +9,7 @@ from intrinsics import markers
 from schedules import marks
 from schedules.problem import FAST, SCALAR, TENSOR, Problem
 
-from .arrays import BATCHED, Arrays, Strided
-
-__all__ = ["BATCHED", "Strided", "dense", "types_of", "with_kind_of_sums"]
+from .arrays import Arrays, Strided
 
 
 def dense(problem: Problem, strided: Strided | None = None) -> tirx.PrimFunc:

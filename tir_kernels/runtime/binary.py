@@ -15,12 +15,11 @@ from intrinsics import archs
 from intrinsics.archs import Arch
 from schedules import ir
 from schedules.lowering.legible import legible
-from schedules.lowering.lowered import Lowered, target
+from schedules.lowering.lowered import DYNAMIC_SHARED, Lowered, target
 from schedules.lowering.overlap import LAUNCH_PARAMS
 
 from ..errors import CompileError
 from . import resources
-from .host import DYNAMIC_SHARED
 from .identifiers import with_c_names
 from .nvrtc import Cubin, compile_cuda
 from .resources import Resources

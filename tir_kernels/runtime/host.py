@@ -12,13 +12,11 @@ from tvm import tirx
 
 from schedules import ir
 from schedules.ir import Expr, Stmt
-from schedules.lowering.lowered import Lowered
+from schedules.lowering.lowered import DYNAMIC_SHARED, LAUNCH_AXES, Lowered
 
 from .signature import Names, Parameter
 
-DYNAMIC_SHARED = "tirx.use_dyn_shared_memory"
 OVERLAP, COOPERATIVE = "tirx.use_programtic_dependent_launch", "tirx.use_cooperative_launch"
-_AXES = ("blockIdx", "clusterCtaIdx", "threadIdx")
 
 
 class Unreadable(ValueError):
@@ -154,11 +152,11 @@ class Host:
         flags = [tag for tag in tags if tag in (OVERLAP, COOPERATIVE)]
         valued = [tag for tag in tags if tag not in flags]
         for tag in valued:
-            if tag != DYNAMIC_SHARED and tag.partition(".")[0] not in _AXES:
+            if tag != DYNAMIC_SHARED and tag.partition(".")[0] not in LAUNCH_AXES:
                 raise Unreadable(f"the host function launches {name} with {tag}")
         given = dict(zip(valued, values[count:], strict=True))
         grid, cluster, block = (
-            [given.get(f"{axis}.{part}", ir.const(1)) for part in "xyz"] for axis in _AXES
+            [given.get(f"{axis}.{part}", ir.const(1)) for part in "xyz"] for axis in LAUNCH_AXES
         )
         dynamic = given.get(DYNAMIC_SHARED, ir.const(0))
         return KernelCall(name, values[:count], grid, cluster, block, dynamic, flags)

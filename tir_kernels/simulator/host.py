@@ -9,7 +9,8 @@ from typing import Any
 import tvm_ffi
 
 from intrinsics.archs import MAX_THREADS
-from schedules.lowering.lowered import Lowered
+from schedules.lowering.lowered import DYNAMIC_SHARED, LAUNCH_AXES, Lowered
+from schedules.lowering.overlap import LAUNCH_FLAG
 
 from . import calls, tensor_maps
 from .buffers import op_name
@@ -20,11 +21,8 @@ from .lanes import Value
 from .machine import Launch, Strand, Triple
 from .memory import SEGMENT_BITS
 
-_DYNAMIC_BYTES = "tirx.use_dyn_shared_memory"
-_OVERLAP = "tirx.use_programtic_dependent_launch"
 _LARGEST_GRID, _LARGEST_BLOCK = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64)
 _LARGEST_CLUSTER, _MOST_STATIC_BYTES = 16, 48 * 1024
-_AXES = ("blockIdx", "clusterCtaIdx", "threadIdx")
 
 
 class HostCompiler(Compiler):
@@ -83,9 +81,9 @@ class HostCompiler(Compiler):
         if name not in self._programs:
             compiler = Compiler(name, kernel, self.arch)
             self._programs[name] = compiler.program(list(kernel.params))
-        overlaps, tags = _OVERLAP in tags, [tag for tag in tags if tag != _OVERLAP]
+        overlaps, tags = LAUNCH_FLAG in tags, [tag for tag in tags if tag != LAUNCH_FLAG]
         for tag in tags:
-            if tag != _DYNAMIC_BYTES and tag.partition(".")[0] not in _AXES:
+            if tag != DYNAMIC_SHARED and tag.partition(".")[0] not in LAUNCH_AXES:
                 raise self.unsupported(f"a launch with {tag}")
         count = len(kernel.params)
         queue = partial(_queue, program=self._programs[name], tags=tags, overlaps=overlaps)
@@ -111,9 +109,9 @@ def _queue(
     def extents(axis: str) -> Triple:
         return given.get(f"{axis}.x", 1), given.get(f"{axis}.y", 1), given.get(f"{axis}.z", 1)
 
-    grid, cluster, block = map(extents, _AXES)
+    grid, cluster, block = map(extents, LAUNCH_AXES)
     values = [_only(s, argument) for argument in arguments]
-    dynamic, static = given.get(_DYNAMIC_BYTES, 0), program.shared.static_bytes
+    dynamic, static = given.get(DYNAMIC_SHARED, 0), program.shared.static_bytes
     rules = [
         (_fits(grid, _LARGEST_GRID), f"its grid {grid} must be from 1 to {_LARGEST_GRID}"),
         (

@@ -80,7 +80,7 @@ class Results(list[Row]):
 
     def table(self, top: int | None = None) -> str:
         """The first `top` that passed, every rejection with its reason, and a summary."""
-        from ..cli.tables import markdown
+        from ..tables import markdown
 
         passed = [row for row in self if row.passed]
         shown = [row for i, row in enumerate(passed) if i < (top or i + 1) or row is self.default]

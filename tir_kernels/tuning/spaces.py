@@ -145,6 +145,7 @@ class _Reader:
                 "threads": ["8x16", "16x8", "16x16"],
                 "copy": [],  # as its kin have it; with a tile given, the recipe would use threads
                 "stages": [1, 2, 3],
+                "unroll": [False, True],
                 "raster": [1, 8],
             },
             "mma": {

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol
 
-from ..conformance.workers import ONE_THREAD, Lost, Worker
 from ..runtime import lock
+from ..runtime.workers import ONE_THREAD, Lost, Worker
 from .lab import Lab
 from .records import CRASHED, FAULT, HUNG, Built, Candidate, Outcome, Trial
 

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 from tests.schedules.small import small
 from tir_kernels.bench import baselines, calls, cublas, race
 from tir_kernels.cli import app, shapes
-from tir_kernels.conformance.workers import Workers
 from tir_kernels.runtime import backends
+from tir_kernels.runtime.workers import Workers
 
 
 def tirk(line, status=0):

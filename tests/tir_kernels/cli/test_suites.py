@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from tir_kernels.bench import baselines, race
 from tir_kernels.cli import app, grouped, tropical
-from tir_kernels.conformance.workers import Workers
 from tir_kernels.golden.grouped import offsets_for
 from tir_kernels.runtime import backends
+from tir_kernels.runtime.workers import Workers
 
 SECONDS = {None: 1, baselines.GROUPED_MM: 3, baselines.LOOP: 2, baselines.COMPILED: 5}
 

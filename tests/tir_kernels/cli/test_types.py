@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 import tir_kernels
 from tir_kernels.bench import baselines, cublas, race
 from tir_kernels.cli import app, dtypes, suites
-from tir_kernels.conformance.workers import Lost, Workers
 from tir_kernels.runtime import backends
+from tir_kernels.runtime.workers import Lost, Workers
 
 A, B = (np.random.default_rng(0).integers(0, 2, shape) for shape in ((8, 16), (16, 4)))
 

@@ -122,7 +122,7 @@ def test_a_mistake_is_named_and_nothing_is_written(cli, arguments, message):
 
 def test_the_manuals_walk_through(cli, pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "inspection.md").read_text()
-    sessions = re.findall(r"(?ms)^\$ tirk ([^\n]*)\n(.*?)(?=^\$|^```)", manual)
-    for (command, quoted), status in zip(sessions, (1, 0, 1), strict=True):
+    transcripts = re.findall(r"(?ms)^\$ tirk ([^\n]*)\n(.*?)(?=^\$|^```)", manual)
+    for (command, quoted), status in zip(transcripts, (1, 0, 1), strict=True):
         shown = cli(*command.split(), status=status).stdout
         assert all(part in shown for part in quoted.split("...\n"))

@@ -10,7 +10,8 @@ def own_files(tmp_path, monkeypatch, request):
     """No stored winner reaches other tests, and hangs that are only acted keep nobody waiting."""
     monkeypatch.setenv("TIRK_TUNING_DB", str(tmp_path / "tuning.sqlite"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]), prepend=os.pathsep)
-    if "backend" not in request.fixturenames and not request.node.get_closest_marker("gpu"):
+    may_use_gpu = "backend" in request.fixturenames or request.node.get_closest_marker("gpu")
+    if not may_use_gpu or request.getfixturevalue("backend") == "sim":
         monkeypatch.setenv("TVM_TEST_LOCK_DIR", str(tmp_path / "locks"))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tir_kernels.conformance.workers import Lost, Workers
+from tir_kernels.runtime.workers import Lost, Workers
 
 PID = "__import__('os').getpid()"
 
