@@ -164,6 +164,21 @@ def nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
     return loops, stmt
 
 
+def around(root: Any, stmt: Stmt) -> Stmt:
+    """The sequence that a statement is directly part of."""
+    (found,) = find(root, tirx.SeqStmt, lambda node: any(map(stmt.same_as, node.seq)))
+    return found
+
+
+def guard_outputs(root: Any, condition: Callable[[Expr], Expr]) -> Any:
+    """Store to global memory only where the condition holds of the element."""
+
+    def guard(store: Stmt) -> Stmt | None:
+        return when(condition(element(store)), store) if store.buffer.scope() == "global" else None
+
+    return rewrite(root, tirx.BufferStore, guard)
+
+
 def noted(root: Any, key: str) -> list[Stmt]:
     """The loops that have an annotation."""
     return find(root, tirx.For, lambda node: key in node.annotations)
@@ -200,6 +215,10 @@ def chosen(store: Stmt) -> tuple[Expr, Expr] | None:
 
 def is_zero(value: Expr) -> bool:
     return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
+
+
+def is_shared(buffer: Buffer) -> bool:
+    return bool(buffer.scope().startswith("shared"))
 
 
 def itemsize(buffer: Buffer) -> int:

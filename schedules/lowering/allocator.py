@@ -33,7 +33,7 @@ def address(element: Expr) -> Expr:
 
 
 def allocate_shared(launch: Stmt, arch: Arch) -> Stmt:
-    allocations = ir.find(launch, tirx.AllocBuffer, lambda n: n.buffer.scope().startswith("shared"))
+    allocations = ir.find(launch, tirx.AllocBuffer, lambda n: ir.is_shared(n.buffer))
     if not allocations:
         return launch
     offsets, end = {}, 0

@@ -46,7 +46,7 @@ def _is_loaded(array: ir.Buffer, launch: Stmt) -> bool:
     """Whether it only ever gets copies of what is in shared memory."""
     values = [store.value for store in ir.stores(launch, array)]
     loads = [value for value in values if isinstance(value, ir.Load)]
-    return 0 < len(values) == sum(load.source.scope().startswith("shared") for load in loads)
+    return 0 < len(values) == sum(ir.is_shared(load.source) for load in loads)
 
 
 def at_launch(threads: int, blocks_per_sm: int = 1) -> int:

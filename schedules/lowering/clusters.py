@@ -80,12 +80,6 @@ def form_clusters(launch: Stmt) -> Stmt:
         common = [n for n, loop in enumerate(axes) if not ir.uses(copy, loop.loop_var)]
         return _share(copy, cluster, common[-1]) if common else None
 
-    def guard(store: Stmt) -> Stmt | None:
-        # The last cluster may reach past the last tile. Those blocks only fetch for the others.
-        return (
-            ir.when(inside(ir.element(store)), store) if store.buffer.scope() == "global" else None
-        )
-
     def widen(loop: Stmt) -> Stmt | None:
         if _size(loop) == 1:
             return None
@@ -97,7 +91,8 @@ def form_clusters(launch: Stmt) -> Stmt:
         return ir.loop(loop.loop_var, extent, body, notes=loop.annotations)
 
     launch = ir.rewrite_noted(launch, marks.COPY, share)
-    launch = ir.rewrite_noted(ir.rewrite(launch, tirx.BufferStore, guard), GRID, widen)
+    # The last cluster may reach past the last tile. Those blocks only fetch for the others.
+    launch = ir.rewrite_noted(ir.guard_outputs(launch, inside), GRID, widen)
     launch = launches.note_threads(launch, marks.CLUSTER, list(cluster.sizes))
     return ir.loop(cluster.rank, prod(cluster.sizes), launch, notes={launches.RANK: 1})
 

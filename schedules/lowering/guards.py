@@ -21,9 +21,9 @@ def fill_whole_tiles(body: Stmt) -> Stmt:
         load = copied(store.value)
         if load is None or store.buffer.scope() == "global":
             return None
-        if store.buffer.scope().startswith("shared"):
+        if ir.is_shared(store.buffer):
             block = ir.swap(block, store, ir.assign(ir.element(store), or_zero(load)))
-        elif not load.source.scope().startswith("shared"):
+        elif not ir.is_shared(load.source):
             return None
         return s_tir.SBlockRealize(realize.iter_values, True, block)
 

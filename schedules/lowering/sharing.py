@@ -27,12 +27,8 @@ def share_blocks(launch: Stmt) -> Stmt:
     (grid,) = launches.sections(launch, "thread_extent")
     thread, block = ir.index("block_thread"), ir.index("shared_block")
     member, number = ir.index("member"), ir.index("own_tile")
-
-    def guard(store: Stmt) -> Stmt | None:
-        return ir.when(number < grid.value, store) if store.buffer.scope() == "global" else None
-
-    body = ir.rewrite(threads.body, tirx.BufferStore, guard)
-    for node in ir.find(body, tirx.AllocBuffer, lambda n: n.buffer.scope().startswith("shared")):
+    body = ir.guard_outputs(threads.body, lambda _: number < grid.value)
+    for node in ir.find(body, tirx.AllocBuffer, lambda n: ir.is_shared(n.buffer)):
         body = _with_slots(body, node, member, members)
     names = [
         tirx.Bind(member, thread // each),

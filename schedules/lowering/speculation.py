@@ -30,7 +30,7 @@ def speculate(launch: Stmt) -> Stmt:
     if update is None or ring is None or launches.sections(launch, launches.SIGNAL):
         return launch
     sums, step = update.store.buffer, update.step
-    (tile,) = ir.find(launch, tirx.SeqStmt, lambda node: any(map(step.same_as, node.seq)))
+    tile = ir.around(launch, step)
     parts = list(tile.seq)
     first = next(n for n, stmt in enumerate(parts) if ir.stores(stmt, sums))
     end = next(n for n, stmt in enumerate(parts) if _writes_global(stmt))

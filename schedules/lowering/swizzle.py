@@ -152,7 +152,7 @@ def _with_whole_vector(loop: Stmt) -> Stmt | None:
     if loop.kind != tirx.ForKind.VECTORIZED or not isinstance(loop.body, tirx.BufferStore):
         return None
     lanes, target, source = int(loop.extent), ir.element(loop.body), loop.body.value
-    if not isinstance(source, ir.Load) or not source.source.scope().startswith("shared"):
+    if not isinstance(source, ir.Load) or not ir.is_shared(source.source):
         return None
     vectors = []
     for access in (target, source):

@@ -24,7 +24,7 @@ def take_turns(consume: Stmt, launch: Stmt) -> tuple[Stmt, Stmt]:
         raise ScheduleError("workers can take turns only in a persistent block; call persist too")
     (tiles,), (step,) = ir.noted(consume, marks.PERSIST), ir.noted(consume, marks.STAGES)
     (skip,), turn = sections(consume, OTHERS_TURN), tiles.loop_var
-    (tile,) = ir.find(tiles, tirx.SeqStmt, lambda node: any(map(step.same_as, node.seq)))
+    tile = ir.around(tiles, step)
     thread, width = launches.thread_index(launch), launches.worker_threads(launch)
     workers = launches.thread_count(launch) // width // 2
 

@@ -72,7 +72,7 @@ class Update:
     @property
     def tile_loads(self) -> list[Expr]:
         """A load from each operand's tile in shared memory."""
-        loads = ir.find(self.work, ir.Load, lambda load: load.source.scope().startswith("shared"))
+        loads = ir.find(self.work, ir.Load, lambda load: ir.is_shared(load.source))
         return list({load.source: load for load in loads}.values())
 
     def rolled(self, work: Stmt) -> Stmt:

@@ -78,7 +78,7 @@ def _refuse_strays(body: Stmt, width: int) -> None:
     for stmt in ir.find(body, (tirx.BufferStore, tirx.Evaluate)):
         if isinstance(stmt, tirx.Evaluate):
             known = width == 1 or ir.is_empty(stmt) or Multiply.read(stmt.value) is not None
-        elif stmt.buffer.scope().startswith("shared"):
+        elif ir.is_shared(stmt.buffer):
             known = any(stmt.same_as(store) for store in copied)
         else:
             touched = [stmt.buffer, *(load.source for load in ir.find(stmt, tvm.ir.TensorLoad))]

@@ -6,6 +6,7 @@ from collections import Counter
 
 from tvm import s_tir, tirx
 
+from intrinsics.copies import CopyAsync
 from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, marks
@@ -13,7 +14,6 @@ from ..errors import ScheduleError
 from .matmul import Block, Loop, Matmul, innermost, read_index, verb
 
 VECTOR_BYTES = 16
-SMALLEST_ASYNC_COPY = 4
 WARP_LANES, WARPS = 32, 8
 # At an array's edge each element takes a register, and 16 x 16 of them would spill.
 MOST_ROWS = 8
@@ -70,7 +70,7 @@ def through_workspace(mm: Matmul, side: str, transposed: bool = False) -> None:
 
 def reads_in_place(mm: Matmul) -> bool:
     """What isn't a sum is slow enough for its operands to be copied an element at a time."""
-    return not mm.is_sum and ir.itemsize(mm.a) >= SMALLEST_ASYNC_COPY
+    return not mm.is_sum and ir.itemsize(mm.a) in CopyAsync.SIZES
 
 
 def launch(sch: s_tir.Schedule, block: Block) -> None:
