@@ -8,7 +8,7 @@ from tvm import s_tir, tirx
 
 from .. import ir
 from ..ir import Stmt
-from .nests import copied, or_zero
+from .nests import conjuncts, copied, only_bounds, or_zero
 
 
 def fill_whole_tiles(body: Stmt) -> Stmt:
@@ -21,6 +21,11 @@ def fill_whole_tiles(body: Stmt) -> Stmt:
         load = copied(store.value)
         if load is None or store.buffer.scope() == "global":
             return None
+        places = {
+            axis.var: at for axis, at in zip(block.iter_vars, realize.iter_values, strict=True)
+        }
+        if not only_bounds(conjuncts(realize.predicate), ir.substitute(load, places)):
+            return None  # such as that of a loop which the user split unevenly
         if ir.is_shared(store.buffer):
             block = ir.swap(block, store, ir.assign(ir.element(store), or_zero(load)))
         elif not ir.is_shared(load.source):

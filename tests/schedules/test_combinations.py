@@ -9,7 +9,7 @@ from tir_kernels import intrinsics, schedules
 # Three tiles of 128 rows, so a cluster of two overhangs; K wraps a ring of three twice.
 SHAPE = (296, 200, 232)
 # As much for their smaller tiles, whose many instructions are slow to simulate.
-MMA_SHAPE = (72, 104, 200)
+MMA_SHAPE = (72, 200, 200)
 
 
 def start(sch, block=(128, 64, 32), workers=(2, 1), copy="tma", form="wgmma", swizzle=128):
@@ -165,6 +165,19 @@ def test_it_builds_and_is_right(schedule, layout, backend):
     shape = MMA_SHAPE if schedule in BY_MMA else SHAPE
     kernel = tirk.build(tirk.Problem(shape=shape, layout=layout), schedule, arch="sm_90a")
     assert tirk.check(kernel, backend=backend).backend == backend
+
+
+def test_a_copy_split_unevenly_keeps_its_guard_and_its_size(backend):
+    def build(factor):
+        def schedule(sch):
+            mm = start(sch, (16, 16, 16), (8, 4), copy="threads", form=None, swizzle=0)
+            sch.split(sch.get_loops(mm.copies[0])[-1], [None, factor])
+
+        return tirk.build(tirk.Problem(shape=(40, 24, 40)), schedule, arch="sm_90a")
+
+    even, uneven = build(8), build(12)
+    assert uneven.resources.shared_bytes == even.resources.shared_bytes
+    tirk.check(uneven, backend=backend)
 
 
 def test_threads_can_multiply_what_tma_multicasts(backend):
