@@ -51,6 +51,32 @@ class PackPair(Sm80Primitive):
 
 
 @dataclass(frozen=True)
+class MoveIf(Primitive):
+    """Copy a value of each of these types to its target, if the condition holds.
+
+    Only from a branch does ptxas make predicated moves; anything else becomes a select.
+    """
+
+    dtypes: tuple[str, ...]
+    touches_memory = False
+
+    @property
+    def name(self) -> str:
+        return "_".join(["move_if", *self.dtypes])
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        targets = [Operand(f"target{n}", dtype, "inout") for n, dtype in enumerate(self.dtypes)]
+        values = [Operand(f"value{n}", dtype) for n, dtype in enumerate(self.dtypes)]
+        return Operand("condition", "bool"), *targets, *values
+
+    @property
+    def asm(self) -> str:
+        moves = (f"mov.b{t[-2:]} $target{n}, $value{n};" for n, t in enumerate(self.dtypes))
+        return f"{{ .reg .pred p; setp.eq.u32 p, $condition, 0; @p bra L; {' '.join(moves)} L: }}"
+
+
+@dataclass(frozen=True)
 class _Matrices(Primitive):
     """`count` 8 x 8 matrices of 16-bit items; lane 8 * i + r points at row r of the ith."""
 

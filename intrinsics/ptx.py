@@ -23,6 +23,7 @@ _REGISTERS = {
     "uint16": ("uint16_t", "h"),
     "int32": ("int", "r"),
     "uint32": ("uint32_t", "r"),
+    "int64": ("int64_t", "l"),
     "uint64": ("uint64_t", "l"),
     "float32": ("float", "f"),
     "float64": ("double", "d"),

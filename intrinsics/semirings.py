@@ -108,6 +108,25 @@ class Semiring:
     def quickly_beats(self, new: Expr, old: Expr) -> Expr:
         return new > old if self.maximises else new < old
 
+    def is_ahead(self, x: Expr) -> Expr:
+        """Whether a float32 has the sign that the semiring prefers. Here 0 and -0 differ."""
+        bits = tirx.reinterpret("int32", x)
+        return bits >= 0 if self.maximises else bits < 0
+
+    def is_behind(self, x: Expr) -> Expr:
+        """Whether a float is no better than zero, as a sum of two such is too."""
+        return x <= self._const(0) if self.maximises else x >= self._const(0)
+
+    def best_by_bits(self, old: Expr, new: Expr, is_ahead: bool) -> Expr:
+        """For tame float32: either `old` is ahead, or else both are behind.
+
+        Read as signed integers, floats keep their order if one is positive. Read as unsigned, they
+        have it reversed if one is negative.
+        """
+        dtype = "int32" if self.maximises == is_ahead else "uint32"
+        pick = tirx.max if is_ahead else tirx.min
+        return tirx.reinterpret("float32", pick(*(tirx.reinterpret(dtype, x) for x in (old, new))))
+
     def _saturated_product(self, a: Expr, b: Expr) -> Expr:
         low, high = self._limits
         if self.dtype == S32:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .transforms.helpers import repack, swap_operands
     from .transforms.matmul import Matmul
     from .transforms.recognise import find_matmul
-    from .transforms.register_tiles import load_registers
+    from .transforms.register_tiles import compare_as_integers, load_registers
     from .transforms.rewrites import for_tensor_cores
     from .transforms.staging import ping_pong, pipeline, specialize_warps, stage, store
     from .transforms.tensorizing import tensorize
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         persist,
         rasterize,
         share_block,
+        share_sm,
         split_k,
         tile,
         walk_groups,
@@ -29,6 +30,7 @@ __all__ = [
     "Matmul",
     "ScheduleError",
     "as_loops",
+    "compare_as_integers",
     "find_matmul",
     "for_tensor_cores",
     "load_registers",
@@ -40,6 +42,7 @@ __all__ = [
     "rasterize",
     "repack",
     "share_block",
+    "share_sm",
     "specialize_warps",
     "split_k",
     "stage",
@@ -54,7 +57,7 @@ __all__ = [
 _HOMES = {
     "lowering.plain": ("as_loops",),
     "transforms.helpers": ("repack", "swap_operands"),
-    "transforms.register_tiles": ("load_registers",),
+    "transforms.register_tiles": ("compare_as_integers", "load_registers"),
     "transforms.rewrites": ("for_tensor_cores",),
     "transforms.matmul": ("Matmul",),
     "transforms.recognise": ("find_matmul",),
@@ -66,6 +69,7 @@ _HOMES = {
         "persist",
         "rasterize",
         "share_block",
+        "share_sm",
         "split_k",
         "tile",
         "walk_groups",

@@ -9,6 +9,7 @@ CLUSTER = "tirk.cluster"  # how many neighbours along this loop share their load
 OVERLAP = "tirk.overlap"  # the launch may begin before the one before it has ended
 GROUPS = "tirk.groups"  # each entry of the batch takes only the tiles or steps of its own run
 SHARE = "tirk.share"  # how many tiles one block works on side by side
+RESIDENT = "tirk.blocks_per_sm"  # how many blocks an SM's registers must hold
 
 # On the loop over K tiles.
 STEP = "tirk.step"  # marks the function as one for our passes
@@ -18,6 +19,7 @@ SPECIALIZE = "tirk.specialize"
 PING_PONG = "tirk.ping_pong"  # a second team of workers takes every other tile
 SPLIT = "tirk.split"  # how many blocks share its steps
 PROMOTE = "tirk.promote"  # each step's sum starts afresh, and is then added to the whole in fp32
+AS_INTEGERS = "tirk.as_integers"  # float32 terms are compared by their bits, where signs allow
 
 # On a helper's loop over threads, whose guards all bound rising indices from above.
 INTERIOR = "tirk.interior"

@@ -14,7 +14,8 @@ from .launches import GRID, RANK, per_launch
 from .lowered import SM_COUNT
 from .workspace import with_parameters
 
-_KEPT = (marks.PERSIST, marks.OVERLAP, marks.SHARE)
+_FOR_THREADS = (marks.OVERLAP, marks.SHARE, marks.RESIDENT)
+_KEPT = (marks.PERSIST, *_FOR_THREADS)
 
 
 @per_launch
@@ -101,7 +102,7 @@ def bind_blocks(launch: Stmt) -> Stmt:
     size, index = _cluster_size(launch), ir.index("block_index")
     body = ir.substitute(blocks.body, {blocks.loop_var: tirx.truncdiv(index, size)})
     launch = ir.swap(launch, blocks, body)
-    for key in (marks.OVERLAP, marks.SHARE):
+    for key in _FOR_THREADS:
         if key in blocks.annotations:
             launch = launches.note_threads(launch, key, blocks.annotations[key])
     launch = ir.rewrite_noted(

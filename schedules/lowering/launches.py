@@ -31,7 +31,7 @@ OTHERS_TURN = "tirk.others_turn"
 SIGNAL, MULTICAST = "tirk.signal", "tirk.multicast"
 GRID, WORKER, THREAD, RANK = "tirk.grid", "tirk.worker", "tirk.thread", "tirk.rank"
 # On the THREAD loop.
-WORKER_THREADS, BLOCKS_PER_SM = "tirk.worker_threads", "tirk.blocks_per_sm"
+WORKER_THREADS, BLOCKS_PER_SM = "tirk.worker_threads", marks.RESIDENT
 
 Pass = Callable[[tirx.PrimFunc], tirx.PrimFunc]
 

@@ -16,6 +16,7 @@ from ..errors import ScheduleError
 from ..ir import Stmt
 from . import front, grid, groups, launches, wgmma
 from .allocator import allocate_shared
+from .bits import compare_bits
 from .budget import check_registers
 from .clusters import form_clusters
 from .defer import defer_stores
@@ -25,6 +26,7 @@ from .interior import split_interior
 from .last_step import guard_last_step
 from .launches import Pass
 from .lowered import SHARED_MAP, Lowered, run_pipeline
+from .moves import move_winners
 from .overlap import drop_restrict, overlap_launches
 from .prefetch import prefetch
 from .registers import assign_registers
@@ -78,6 +80,8 @@ def passes(arch: Arch) -> list[Pass]:
         narrow_search,
         speculate,
         guard_last_step,
+        compare_bits,
+        move_winners,
         share_blocks,
         load_by_tma,
         # How results leave.

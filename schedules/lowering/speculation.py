@@ -6,6 +6,7 @@ exactly. So the operands need no scan of their own, and only such tiles pay.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import gcd
 
 from tvm import tirx
@@ -19,7 +20,7 @@ from .. import ir
 from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .launches import per_launch
-from .updates import Update
+from .updates import QUICK, Update
 
 
 @per_launch
@@ -53,7 +54,7 @@ def speculate(launch: Stmt) -> Stmt:
         ir.assign(is_tame, tirx.const(True, "bool")),
         quick,
         [decode] * ring.recodes,
-        ir.when(cuda_syncthreads_or(tirx.Not(is_tame).astype("int32")) != 0, exact),
+        ir.when(tirx.Not(holds_throughout(is_tame)), exact),
     )
     return ir.swap(launch, tile, ir.seq(parts[:first], both, parts[end:]))
 
@@ -69,29 +70,41 @@ def _quick(update: Update, ring: Semiring) -> Stmt:
     for earlier in ir.find(work, tirx.Bind, lambda bind: ir.same(bind.value, total)):
         exact, quick = ring.beats(total, earlier.var), ring.quickly_beats(total, earlier.var)
         work = ir.replace(work, exact, quick)
-    return work
+    is_loop = isinstance(work, tirx.For)
+    return ir.with_body(work, work.body, notes={QUICK: ring.name}) if is_loop else work
 
 
 def _test_tile(load: Expr, ring: Semiring, is_tame: Expr, launch: Stmt) -> Stmt:
-    """The block's threads share out the slot that this load is from, and encode it in place."""
+    def test(values: list[Expr], write_back: Stmt) -> Stmt:
+        encode = [ir.assign(value, ring.encoded(value)) for value in values], write_back
+        tested = ir.assign(is_tame, tirx.all(is_tame, *map(ring.is_tame, values)))
+        return ir.seq(tested, encode * ring.recodes)
+
+    return in_pieces(load, launch, test)
+
+
+def in_pieces(load: Expr, launch: Stmt, visit: Callable[[list[Expr], Stmt], Stmt]) -> Stmt:
+    """The block's threads share out the slot that this load is from.
+
+    `visit` gets a piece's values, in registers, and the statement that would store them again.
+    """
     tile: Buffer = load.source
     _, rows, columns = ir.static_shape(tile)
     lanes = gcd(columns, UNIT // ir.itemsize(tile))
     piece = ir.declare("piece", (lanes,), tile.dtype, "local")
-    values = [piece[n] for n in range(lanes)]
 
     def vector(first: Expr) -> Expr:
         return tirx.Ramp(ir.const(first), 1, lanes) if lanes > 1 else first
 
-    def test(number: Expr) -> Stmt:
+    def take(number: Expr) -> Stmt:
         row, column = number // (columns // lanes), number % (columns // lanes) * lanes
         there, here = tile[load.indices[0], row, vector(column)], piece[vector(0)]
-        encode = [ir.assign(value, ring.encoded(value)) for value in values], ir.assign(there, here)
-        return ir.seq(
-            tirx.AllocBuffer(piece),
-            ir.assign(here, there),
-            ir.assign(is_tame, tirx.all(is_tame, *map(ring.is_tame, values))),
-            encode * ring.recodes,
-        )
+        work = visit([piece[n] for n in range(lanes)], ir.assign(there, here))
+        return ir.seq(tirx.AllocBuffer(piece), ir.assign(here, there), work)
 
-    return launches.shared_out(launch, rows * columns // lanes, test)
+    return launches.shared_out(launch, rows * columns // lanes, take)
+
+
+def holds_throughout(condition: Expr) -> Expr:
+    """Whether it holds for all of the block's threads. This is a barrier too."""
+    return cuda_syncthreads_or(tirx.Not(condition).astype("int32")) == 0

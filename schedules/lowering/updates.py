@@ -8,10 +8,14 @@ from itertools import permutations, product
 
 from tvm import tirx
 
+from intrinsics import dtypes, semirings
 from intrinsics.semirings import SEMIRINGS, Semiring
 
 from .. import ir, marks
 from ..ir import Expr, Stmt
+
+# On a step's work, once `speculation` has given it the quick operations of the semiring so named.
+QUICK = "tirk.quick"
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,24 @@ class Update:
 
     @classmethod
     def read(cls, launch: Stmt) -> Update | None:
+        steps = ir.noted(launch, marks.STAGES)
+        return cls._only([(step, work) for step in steps for work in ir.statements(step.body)])
+
+    @classmethod
+    def read_quick(cls, launch: Stmt) -> tuple[Update, Semiring] | None:
+        """That of a whole step, with the semiring whose quick operations it spells."""
+        steps = ir.noted(launch, marks.STAGES)
+        update = cls._only([(step, work) for step in steps for work in ir.noted(step, QUICK)[:1]])
+        if update is None:
+            return None
+        name, dtype = str(update.work.annotations[QUICK]), str(update.store.buffer.dtype)
+        return update, semirings.lookup(name, dtypes.parse(dtype))
+
+    @classmethod
+    def _only(cls, places: list[tuple[Stmt, Stmt]]) -> Update | None:
         found = [
             cls(step, work, store)
-            for step in ir.noted(launch, marks.STAGES)
-            for work in ir.statements(step.body)
+            for step, work in places
             for store in ir.find(work, tirx.BufferStore)
             if len(store.indices) == 2 and ir.uses(store.value, store.buffer)
         ]
@@ -53,6 +71,11 @@ class Update:
     def term(self) -> Expr:
         """The semiring's, as the statement spells it."""
         return self._spelled[1]
+
+    def quick_term(self, ring: Semiring) -> Expr:
+        """As a quick statement spells it."""
+        terms = (ring.quick_term(*pair) for pair in permutations(self.operands))
+        return next(x for x in terms if ir.same(ring.quick_best(self.total, x), self.store.value))
 
     @cached_property
     def _spelled(self) -> tuple[Semiring | None, Expr]:

@@ -22,7 +22,7 @@ MAX_SPEC_LENGTH = 1000
 _SHARED = ("copy", "swizzle", "stages", "raster", "split", "persist", "blocks_per_sm")
 _HOPPER = ("in_flight", "specialize", "ping_pong", "swap", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {
-    "simt": ("tile", "threads", "unroll", "share", *_SHARED),
+    "simt": ("tile", "threads", "unroll", "share", *_SHARED, "repack", "as_integers"),
     "mma": ("tile", "warps", "form", *_SHARED, "specialize"),
     "wgmma": ("tile", "consumers", "form", "a_source", *_SHARED, *_HOPPER),
 }

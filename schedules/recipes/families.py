@@ -8,7 +8,6 @@ from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir
 from ..cost import WGMMA_ROWS
-from ..errors import ScheduleError
 from ..lowering import budget
 from ..marks import PROMOTE, THREADS, TMA
 from ..transforms.matmul import Matmul
@@ -18,9 +17,13 @@ from .knobs import DEFERRED, Knobs
 
 def simt(mm: Matmul, knobs: Knobs) -> None:
     """Each thread sums a small tile of its own with plain multiply-adds."""
+    if knobs.repack:
+        schedules.repack(mm, k_major=False)
     schedules.tile(mm, block=knobs.tile, workers=knobs.threads)
     schedules.stage(mm, copy=knobs.copy, swizzle=knobs.swizzle)
     schedules.load_registers(mm, knobs.unroll)
+    if knobs.as_integers:
+        schedules.compare_as_integers(mm)
     schedules.share_block(mm, knobs.share)
     schedules.pipeline(mm, stages=knobs.stages)
     _order_tiles(mm, knobs)
@@ -72,7 +75,7 @@ def _order_tiles(mm: Matmul, knobs: Knobs) -> None:
     if knobs.persist:
         schedules.persist(mm, raster=knobs.raster, blocks_per_sm=knobs.blocks_per_sm)
     elif knobs.blocks_per_sm != 1:
-        raise ScheduleError("blocks_per_sm is for persistent blocks; add persist=on")
+        schedules.share_sm(mm, knobs.blocks_per_sm)
 
 
 def _consumers(knobs: Knobs) -> tuple[int, int]:

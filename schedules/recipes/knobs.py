@@ -81,6 +81,8 @@ class Knobs:
     cluster: tuple[int, ...] = _knob((1, 1), _integers(1, 2))
     store: str | None = _knob(THREADS, _or_auto(_word(*STORES, DEFERRED)))
     overlap: bool = _knob(False, _switch)
+    repack: bool = _knob(False, _switch)
+    as_integers: bool = _knob(False, _switch)
 
 
 def parse(name: str, text: str) -> Any:

@@ -20,15 +20,16 @@ MOST_ROWS = 8
 
 
 @verb
-def repack(mm: Matmul) -> None:
-    """Copy each operand that isn't K-major to workspace that is. Apply it before `tile`.
+def repack(mm: Matmul, k_major: bool = True) -> None:
+    """Transpose into workspace each operand that is stored the other way. Apply it before `tile`.
 
-    Tensor cores can transpose only 16-bit types on the way in.
+    Tensor cores want K-major operands, but for 16-bit types. Plain multiply-adds are fastest with
+    the others, since a vector load then serves a single k.
     """
     mm.once("tile")
     k = mm.sch.get(mm.block).iter_vars[-1].var
     for side, operand in zip("ab", mm.operands(), strict=True):
-        if not operand.indices[-1].same_as(k) and side not in mm.masks:
+        if operand.indices[-1].same_as(k) != k_major and side not in mm.masks:
             through_workspace(mm, side, transposed=True)
 
 

@@ -28,7 +28,9 @@ def load_registers(mm: Matmul, unroll: bool | None = None) -> None:
     # A search is helped by seeing what a whole chunk does to one result, unless comparing is slow.
     by_chunks = mm.search is not None and str(mm.a.dtype) != "float64"
     sch.reorder(chunk, *((i, j, k) if by_chunks else (k, i, j)))
-    for operand, copy, own in zip(mm.operands(), mm.copies, extents, strict=False):
+    along_k = sch.get(mm.block).iter_vars[-1].var
+    sides = [(load, load.indices[-1].same_as(along_k)) for load in mm.operands()]
+    for (operand, is_k_major), copy, own in zip(sides, mm.copies, extents, strict=False):
         load = sch.cache_read(mm.block, mm.read_index(operand.source), REGISTERS)
         sch.compute_at(load, chunk, preserve_unit_loops=True)
         rows, columns = sch.get_loops(load)[-2:]
@@ -37,10 +39,23 @@ def load_registers(mm: Matmul, unroll: bool | None = None) -> None:
         sch.unroll(rows)
         sch.unroll(columns)
         sch.vectorize(vector)
-        mm.note(sch.get_loops(copy)[-2], marks.SKEW, own)
+        tile_rows = sch.get_loops(copy)[-2]
+        mm.note(tile_rows, marks.SKEW, own if is_k_major else int(sch.get(tile_rows).extent))
     for loop in (k, i, j, *sch.get_loops(mm.init)[-2:], *sch.get_loops(mm.epilogue)[-2:]):
         sch.unroll(loop)
     if (mm.is_sum and ir.itemsize(mm.a) >= 4) if unroll is None else unroll:
         sch.unroll(chunk)
     else:
         mm.note(chunk, marks.ROLLED, 1)
+
+
+@verb
+def compare_as_integers(mm: Matmul) -> None:
+    """Compare a tropical product's float32 terms by their bits, wherever their signs allow.
+
+    Hopper's integer min and max take three inputs, and so two terms at a time.
+    """
+    if mm.is_sum or str(mm.a.dtype) != "float32":
+        raise ScheduleError("only a float32 tropical product can be compared as integers")
+    mm.sch.reorder(mm.i, mm.j, mm.k)  # a result's terms must follow each other to be paired
+    mm.note(mm.step, marks.AS_INTEGERS, 1)

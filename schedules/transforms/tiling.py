@@ -168,6 +168,12 @@ def share_block(mm: Matmul, tiles: int) -> None:
 
 
 @verb
+def share_sm(mm: Matmul, blocks: int) -> None:
+    """Hold each thread to so few registers that this many blocks fit on an SM."""
+    mm.note(mm.tile_m, marks.RESIDENT, count("blocks_per_sm", blocks, MAX_BLOCKS_PER_SM))
+
+
+@verb
 def overlap_launch(mm: Matmul) -> None:
     """Start up while the stream's previous kernel ends, and wait for it before touching memory."""
     mm.note(mm.tile_m, marks.OVERLAP, 1)

@@ -12,6 +12,7 @@ from schedules import recipes
 from schedules.problem import SEMIRINGS
 from tir_kernels import schedules
 from tir_kernels.golden import problems
+from tir_kernels.golden.tropical import product as tropical_product
 
 SMALL = "simt:tile=16x16x8,threads=4x4,copy=cp.async,stages=2"
 TYPES = ("fp32", "fp64", "int32", "int64")
@@ -80,6 +81,38 @@ def test_tame_integers_take_one_instruction_a_term():
     assert not kernel.resources.spill_bytes
 
 
+@pytest.mark.parametrize(
+    ("semiring", "argmax"), [*zip(SEMIRINGS, (False, True, False), strict=True)]
+)
+def test_floats_compared_as_integers_are_exact_as_their_signs_change(semiring, argmax, backend):
+    """Along K, the operands are first no better than zero, then of either sign, then better."""
+    rng, better = np.random.default_rng(0), -1 if semiring == "min-plus" else 1
+    a, b = (-better * rng.random(shape, np.float32) for shape in ((32, 44), (44, 32)))
+    a[:, :4], b[:2], b[2, ::2], a[::3, 9] = -0.0, -0.0, 0.0, -better * np.inf
+    a[:20, 17] += better * 1.2  # only some of these rows' results change their sign
+    a[:16, 25:] += better * 2 * rng.random((16, 19), np.float32) + better
+    if semiring == "max-mul":
+        a, b = np.nan_to_num(a), -b
+    problem = tropical(semiring=semiring, argmax=argmax, shape=(32, 32, 44), layout="nn")
+    kernel = tirk.build(problem, f"{SMALL},as_integers=on")
+    results = [np.empty((32, 32), dtype) for dtype in (np.float32, np.int32)][: 1 + argmax]
+    kernel(a, b, *results, backend=backend)
+    for result, expected in zip(results, tropical_product(a, b, semiring), strict=False):
+        np.testing.assert_array_equal(result, expected)
+    assert "VIMNMX3" in kernel.sass
+    tirk.check(kernel, backend=backend)
+
+
+def test_only_float32_is_compared_as_integers():
+    with pytest.raises(tirk.ScheduleError, match="only a float32 tropical"):
+        tirk.build(tropical(dtype="fp64"), f"{SMALL},as_integers=on")
+
+
+def test_blocks_that_share_an_sm_get_fewer_registers():
+    alone, shared = (tirk.build(tropical(), f"simt:blocks_per_sm={n}") for n in (1, 2))
+    assert shared.resources.registers <= 128 < alone.resources.registers
+
+
 def test_it_assembles_for_ampere():
     assert "cp.async" in tirk.build(tropical(dtype="int32", argmax=True, arch="sm_80")).ptx
 
@@ -135,7 +168,7 @@ def test_a_users_own_semiring_is_not_padded_with_zeros(depth, backend):
         ("mma", "doesn't compute"),
         (f"{SMALL},split=2", "only a plain sum can be split"),
         (f"{SMALL},share=2,persist=on", "share a block only without"),
-        (f"{SMALL},blocks_per_sm=2", "add persist=on"),
+        ("simt:tile=32x16x8,threads=8x4,copy=tma,as_integers=on", "threads or cp.async"),
         (f"{SMALL},share=100", "1,600 threads"),
     ],
 )

@@ -106,6 +106,10 @@ def cases(problem: Problem, rng: np.random.Generator) -> tuple[Case, ...]:
         "random data": (a, b),
         "extreme values": (_with_extremes(a, rng), _with_extremes(b, rng)),
     }
+    if dtype == np.float32 and semiring.endswith("plus"):
+        # Log-probabilities, or distances. A kernel may compare these by their bits.
+        sign = dtype.type(-1 if semiring == "max-plus" else 1)
+        data["values of one sign"] = (sign * np.abs(a), sign * np.abs(b))
     return tuple(
         case_of(problem, operands.stored(problem, left, right.T), name)
         for name, (left, right) in data.items()

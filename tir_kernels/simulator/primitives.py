@@ -43,6 +43,10 @@ def pack_pair(dtype: np.dtype[Any], low: Value, high: Value) -> Value:
     return values.pack([values.cast(low, dtype), values.cast(high, dtype)])
 
 
+def move_if(condition: Value, old: list[Value], new: list[Value]) -> list[Value]:
+    return [np.where(condition, *pair) for pair in zip(new, old, strict=True)]
+
+
 def shuffled(c: Context, mode: str, mask: Any, value: Any, other: Any, width: Any) -> Evaluate:
     """CUDA's __shfl_sync and its kin."""
     c.together(mask)
@@ -88,6 +92,11 @@ def _copy(c: Context, record: Primitive, given: dict[str, Any]) -> Node | None:
         case copy_records.StoreMatrix(transposed=transposed):
             c.together()
             return c.do(warps.store_matrices, given["address"], given["r"], transposed)
+        case copy_records.MoveIf(dtypes=dtypes):
+            targets, new = (
+                [given[f"{x}{n}"] for n in range(len(dtypes))] for x in ("target", "value")
+            )
+            return c.assign(targets, c.apply(move_if, given["condition"], targets, new))
         case copy_records.CopyAsync(size=size):
             operands = given["address"], c.source(given["source"]), given["valid"]
             return c.do(copies.copy_async, *operands, size, cost=5 * MEMORY_STEPS)
