@@ -35,6 +35,11 @@ class Semiring:
             return self._const(-self._sign * float("inf"))
         return self._const(self._limits[not self.maximises])
 
+    @property
+    def zero(self) -> float:
+        """What absorbs in a term, and is the result when there is none."""
+        return self.worst.value if self.adds else 0  # type: ignore[no-any-return]
+
     def term(self, a: Expr, b: Expr) -> Expr:
         if self.dtype.is_float:
             return self.quick_term(a, b)
@@ -69,15 +74,21 @@ class Semiring:
         """Among tame operands no term is NaN, and no finite one is clamped."""
         if self.dtype.is_float:
             return self.quickly_beats(-self.worst, x) if self.adds else tirx.abs(x) < -self.worst
-        low, high = self._const(-self._reach), self._const(self._reach)
+        return self.is_in_range(*self.to_bound(x))
+
+    def to_bound(self, x: Expr) -> tuple[Expr, Expr]:
+        """For an integer to be tame, the first must not be too low, nor the second too high."""
         if not self.adds:
-            return tirx.all(low < x, x < high)
+            return x, x
         # One step further out, the infinity wraps round to the other side.
         bits, one = self._bits(x), tirx.const(1, f"u{self.dtype.carrier}")
-        further = self._signed(bits - one if self.maximises else bits + one)
-        if self.maximises:
-            return tirx.all(low <= further, x < high)
-        return tirx.all(low < x, further <= high)
+        return (self._signed(bits - one), x) if self.maximises else (x, self._signed(bits + one))
+
+    def is_in_range(self, lowest: Expr, highest: Expr) -> Expr:
+        """Of what `to_bound` gave, for one integer or as the extremes over many."""
+        low = -self._reach - (self.adds and self.maximises)
+        high = self._reach + (self.adds and not self.maximises)
+        return tirx.all(self._const(low) < lowest, highest < self._const(high))
 
     @property
     def recodes(self) -> bool:

@@ -11,7 +11,7 @@ from intrinsics.archs import Arch
 from intrinsics.dtypes import F32, F64, DType
 
 from ..problem import GROUPED, TROPICAL, Problem
-from . import dense, tropical
+from . import dense, tropical, wide
 from .choice import Choice
 
 __all__ = ["Choice", "choose", "ranked"]
@@ -32,12 +32,14 @@ def ranked(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> l
     if not isinstance(program, Problem):
         return [_family(_tensor_core_type(program), arch)]
     if program.op == TROPICAL and arch.has_cp_async:
-        return tropical.ranked(program, sm_count or 1)
+        return tropical.ranked(program, sm_count or 1, arch)
     family = _family(program.dtype, arch)
     if program.op == GROUPED:
         return [_grouped(family, arch)]
-    if family.spec != "wgmma" or sm_count is None:
+    if sm_count is None or not arch.has_wgmma:
         return [family]
+    if family.spec != "wgmma":
+        return wide.ranked(program, sm_count)
     return dense.ranked(program, arch, sm_count)
 
 

@@ -2,39 +2,78 @@
 
 from __future__ import annotations
 
+from dataclasses import astuple, replace
+from functools import lru_cache
 from itertools import product
+from typing import Any
+
+import numpy as np
 
 from intrinsics.archs import Arch
+from intrinsics.dtypes import TF32
 
 from .. import cost
-from ..cost import ROW_BYTES, Tiling, Work
+from ..cost import PANEL_COLUMNS, ROW_BYTES, WGMMA_ROWS, Tiling, Work
 from ..problem import Problem
 from .choice import Choice
+from .menu import shortlist
 
-# Few enough that a range of sizes shares a handful of kernels. The recipe's own comes first.
+# The recipe's own comes first.
 _TILES = ((128, 256), (128, 192), (128, 128), (128, 64), (64, 128), (64, 64), (64, 32), (64, 16))
+# These fill the waves better at some sizes. They have been timed only for 16-bit types and tf32.
+_MORE_TILES = (
+    *((64, 96), (64, 256), (128, 96), (128, 160), (128, 224), (128, 320)),
+    *((192, 192), (256, 192)),
+)
 _SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
 _NARROW = 32
 _LEAST_STEPS = 4
 # Deeper rings gain nothing, but for the narrow tiles, whose stages are small.
 _MOST_STAGES = 8
 # What the model can't see favours the recipe's own tile, so another must win by this much.
-_MARGIN = 0.97
-# A shorter kernel gains by starting early. A longer one loses more, with its __restrict__.
-_OVERLAP_CYCLES = 130_000
+_MARGIN = 0.96
+
+# However M varies, a given N and K get no more kernels than this.
+MOST_KERNELS = 10
+# They best serve these values of M, each octave of which counts alike, and M = N as two more.
+_HEIGHTS = (1, 16, 32, 48, 64, 96, *range(128, 1024, 64), *range(1024, 8193, 128))
+_WEIGHTS = np.append(np.gradient(np.log2(_HEIGHTS)).clip(max=1), 2)
 
 
 def ranked(problem: Problem, arch: Arch, sm_count: int) -> list[Choice]:
-    work = _work(problem)
-    scored = [
-        (cycles * (_MARGIN if _is_default(tiling) else 1), cycles, limit, tiling)
-        for tiling in _tilings(problem, work, arch, sm_count)
-        for cycles, limit in [cost.estimate(work, tiling, sm_count)]
-    ]
+    """The first is the best of the few that serve every M. The others follow by their cycles."""
+    work, (tilings, every) = _work(problem), _tilings(arch)
+    cycles, limits = cost.estimate(work, every, sm_count)
+    scores = _scores(problem, work, arch, sm_count)
+    of_any_height = replace(problem, shape=(ROW_BYTES, *problem.shape[1:]))
+    first = min(_few(of_any_height, arch, sm_count), key=scores.__getitem__)
+    others = [n for n in np.argsort(scores, kind="stable") if n != first and scores[n] < np.inf]
+    counts = every.tiles(work)
     return [
-        Choice(_spec(problem, tiling, cycles), cycles, _reason(work, tiling, sm_count, limit))
-        for _, cycles, limit, tiling in sorted(scored, key=lambda row: row[0])
+        Choice(
+            _spec(problem, tilings[n]),
+            float(cycles[n]),
+            _reason(int(counts[n]), tilings[n].split, sm_count, limits[n]),
+        )
+        for n in (first, *others)
     ]
+
+
+@lru_cache(maxsize=1024)
+def _few(problem: Problem, arch: Arch, sm_count: int) -> list[int]:
+    work = replace(_work(problem), m=np.array([*_HEIGHTS, problem.shape[1]])[:, None])
+    defaults = np.flatnonzero(_is_default(_tilings(arch)[1])).tolist()
+    return shortlist(_scores(problem, work, arch, sm_count), _WEIGHTS, MOST_KERNELS, defaults)
+
+
+def _scores(problem: Problem, work: Work, arch: Arch, sm_count: int) -> Any:
+    """What tilings are ranked by; infinite for those that can't be used."""
+    every = _tilings(arch)[1]
+    cycles, limits = cost.estimate(work, every, sm_count)
+    # tf32's results are too wide for the deferred store, which is much of that tile's advantage.
+    is_favoured = _is_default(every) & (limits != "DRAM") & (problem.dtype != TF32)
+    scores = cycles * np.where(is_favoured, _MARGIN, 1)
+    return np.where(_is_legal(problem, work, every, sm_count), scores, np.inf)
 
 
 def _work(problem: Problem) -> Work:
@@ -54,50 +93,72 @@ def _entry_bits(problem: Problem) -> int:
     return 8 if problem.dtype.bits == 4 else problem.dtype.bits  # int4 is widened
 
 
-def _tilings(problem: Problem, work: Work, arch: Arch, sm_count: int) -> list[Tiling]:
-    promotes = problem.dtype.is_fp8 and problem.accumulate is None
-    straddles = any(pitch % ROW_BYTES for pitch in work.pitches)
-
-    def is_legal(tiling: Tiling) -> bool:
-        down, across = tiling.cluster
-        if _is_default(tiling):
-            return True
-        if tiling.rows < tiling.columns == 2 * cost.WGMMA_ROWS and work.m > tiling.rows:
-            return False  # the same tile upright reads B once, and measured as fast or faster
-        if (
-            (tiling.rows, tiling.columns) == _TILES[0]
-            and tiling.split == 1
-            and work.m > tiling.rows
-        ):
-            return False  # no faster than the recipe's own, and one more kernel to compile
-        if promotes and tiling.columns > 192:
-            return False  # no registers for the partial sums
-        if tiling.swap and not (work.m <= tiling.columns <= _NARROW < work.n):
-            return False  # it only saves fetching rows that A lacks
-        if down * across > 1 and (tiling.split > 1 or tiling.columns <= _NARROW or not straddles):
-            return False  # L2 keeps up with the other tiles, unless each row costs it two lines
-        if work.m <= tiling.rows * (down - 1) or work.n <= tiling.columns * (across - 1):
-            return False  # a cluster's second block would have no tile
-        is_short = tiling.steps(work) < _LEAST_STEPS or tiling.tiles(work) > sm_count
-        return tiling.split == 1 or not is_short
+@lru_cache
+def _tilings(arch: Arch) -> tuple[list[Tiling], Tiling]:
+    """Each on its own, and then all as one whose fields are arrays."""
 
     def stages(rows: int, columns: int) -> int:
         fitting = (arch.shared_bytes - cost.STAGING_BYTES) // ((rows + columns) * ROW_BYTES)
         return min(fitting, _MOST_STAGES * (1 + (columns < _NARROW)))
 
+    def is_worth_having(tiling: Tiling) -> bool:
+        tile, is_cluster = (tiling.rows, tiling.columns), tiling.cluster != (1, 1)
+        if tiling.swap and tiling.columns > _NARROW:
+            return False  # it only saves fetching rows that A lacks
+        if is_cluster and (tiling.split > 1 or tiling.columns <= _NARROW):
+            return False  # L2 keeps up with these
+        if tiling.split > 1 and tile in _MORE_TILES:
+            return False  # the parts fill the wave instead
+        is_large = tiling.rows * tiling.columns >= np.prod(_TILES[0]) and tiling.split == 1
+        return bool(tiling.overlap or is_large)  # only a long kernel loses by starting early
+
+    combinations = product(_TILES + _MORE_TILES, _SPLITS, (False, True), (False, True))
     every = (
-        Tiling(*tile, cluster, split, stages(*tile), swap)
-        for tile, split, swap in product(_TILES, _SPLITS, (False, True))
-        for cluster in ((1, 2) if tile[0] > tile[1] else (2, 1), (1, 1))  # to share the longer side
+        Tiling(rows, columns, cluster, split, stages(rows, columns), swap, overlap)
+        for (rows, columns), split, swap, overlap in combinations
+        for cluster in ((1, 2) if rows > columns else (2, 1), (1, 1))  # to share the longer side
     )
-    return list(filter(is_legal, every))
+    tilings = list(filter(is_worth_having, every))
+    fields: list[Any] = [np.array(field).T for field in zip(*map(astuple, tilings), strict=True)]
+    return tilings, Tiling(*fields)
 
 
-def _is_default(tiling: Tiling) -> bool:
-    return tiling == Tiling(*_TILES[0], (2, 1), 1, tiling.stages)
+def _is_legal(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> Any:
+    rows, columns, (down, across) = tiling.rows, tiling.columns, tiling.cluster
+    promotes = problem.dtype.is_fp8 and problem.accumulate is None
+    transposes_b = problem.layout[1] == "n" and problem.dtype.bits == 16
+    is_usual = np.any([(rows == r) & (columns == c) for r, c in _TILES], axis=0)
+    has_whole_panels = (columns % PANEL_COLUMNS == 0) & (columns <= _TILES[0][1])
+    # To store without TMA, or to hold scales.
+    needs_registers = bool(work.n * work.result_bytes % 16 or problem.scale_a or problem.scale_b)
+    is_alone = down * across * tiling.split == 1
+    straddles = np.any(np.array(work.pitches) % ROW_BYTES)
+    is_short = (tiling.steps(work) < _LEAST_STEPS) | (tiling.tiles(work) > sm_count)
+    faults = (
+        ~is_usual & (problem.dtype.bits < 16),
+        ~is_usual & ~has_whole_panels & transposes_b,  # narrower panels are slow to fetch
+        (rows * columns > np.prod(_TILES[0])) & needs_registers,
+        (rows == 3 * WGMMA_ROWS) & (work.result_bytes > 2),  # no room for three consumers to store
+        promotes & (columns > 192),  # no registers for the partial sums
+        # The same tile upright reads B once, and measured as fast or faster.
+        (rows == WGMMA_ROWS) & (columns == 2 * rows) & (work.m > rows) & (tiling.split == 1),
+        # The widest tiles are faster for sharing their loads, which the model doesn't see.
+        (np.maximum(rows, columns) >= _TILES[0][1]) & is_alone & (work.m > rows),
+        (across > 1) & (rows < _TILES[0][1]) & ~straddles,  # sharing a small A measured slower
+        tiling.swap & ((work.m > columns) | (work.n <= _NARROW)),
+        # A cluster's second block would have no tile.
+        (work.m <= rows * (down - 1)) | (work.n <= columns * (across - 1)),
+        (tiling.split > 1) & is_short,
+    )
+    return _is_default(tiling) | ~np.any(np.broadcast_arrays(*faults), axis=0)
 
 
-def _spec(problem: Problem, tiling: Tiling, cycles: float) -> str:
+def _is_default(tiling: Tiling) -> Any:
+    rows, columns = _TILES[0]
+    return (tiling.rows == rows) & (tiling.columns == columns) & (tiling.cluster[0] == 2)
+
+
+def _spec(problem: Problem, tiling: Tiling) -> str:
     depth = ROW_BYTES * 8 // (32 if problem.dtype.bits == 1 else _entry_bits(problem))
     own = [
         f"tile={tiling.rows}x{tiling.columns}x{depth}",
@@ -106,15 +167,12 @@ def _spec(problem: Problem, tiling: Tiling, cycles: float) -> str:
         *[f"split={tiling.split}"] * (tiling.split > 1),
         *["swap=on"] * tiling.swap,
     ]
-    # The other tiles are mostly for short kernels, and aren't worth compiling twice.
-    overlaps = cycles < _OVERLAP_CYCLES or not _is_default(tiling)
-    knobs = own * (not _is_default(tiling)) + ["overlap=on"] * overlaps
+    knobs = own * (not _is_default(tiling)) + ["overlap=on"] * tiling.overlap
     return "wgmma" + f":{','.join(knobs)}" * bool(knobs)
 
 
-def _reason(work: Work, tiling: Tiling, sm_count: int, limit: str) -> str:
-    tiles = tiling.tiles(work)
-    split = f", with K in {tiling.split} parts," * (tiling.split > 1)
+def _reason(tiles: int, parts: int, sm_count: int, limit: str) -> str:
+    split = f", with K in {parts} parts," * (parts > 1)
     return (
         f"{tiles:,} tiles{split} make {tiles / sm_count:.2f} waves on {sm_count} SMs; by the cost"
         f" model the limit is {limit}"

@@ -4,56 +4,57 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from intrinsics.archs import SM_90A, Arch
 from intrinsics.dtypes import F32, F64, S32, S64
 
-from ..cost import ROW_BYTES, ceil_div
+from ..cost import ROW_BYTES
 from ..problem import Problem
 from .choice import Choice
-
-_STEPS_PER_CYCLE = 64
+from .waves import Option, least_work
 
 
 class _Tiling(NamedTuple):
-    """`efficiency` is roughly its rate beside the largest tile's, when no thread is idle."""
-
     tile: tuple[int, int, int]
     threads: tuple[int, int]
-    unroll: bool = False
+    knobs: str = ""
     share: int = 1
     efficiency: float = 1
 
 
-# By type and argmax: the fastest of five or six tried on an H100.
+_UNROLLED, _BY_BITS = ",unroll=on", ",blocks_per_sm=3,as_integers=on"
+# By type and argmax: of those tried, the fastest that spills no register.
 _LARGEST = {
-    (F32, False): _Tiling((128, 128, 32), (16, 16), unroll=True),
-    (S32, False): _Tiling((128, 64, 16), (16, 8), unroll=True),
-    (F64, False): _Tiling((64, 64, 16), (16, 16), unroll=True),
-    (S64, False): _Tiling((128, 128, 16), (16, 16)),
-    (F32, True): _Tiling((64, 64, 32), (8, 16)),
-    (S32, True): _Tiling((64, 64, 32), (8, 16)),
-    (F64, True): _Tiling((128, 64, 16), (16, 16), unroll=True),
-    (S64, True): _Tiling((128, 64, 16), (16, 16), unroll=True),
+    (F32, False): _Tiling((128, 64, 32), (16, 8), _BY_BITS),
+    (S32, False): _Tiling((128, 64, 32), (16, 8), _UNROLLED),
+    (F64, False): _Tiling((64, 64, 8), (8, 16), _UNROLLED + ",blocks_per_sm=3"),
+    (S64, False): _Tiling((64, 64, 16), (16, 16), _UNROLLED),
+    (F32, True): _Tiling((64, 64, 32), (8, 16), _BY_BITS),
+    (S32, True): _Tiling((64, 64, 32), (8, 16), _UNROLLED),
+    (F64, True): _Tiling((64, 64, 8), (8, 16), _UNROLLED + ",blocks_per_sm=3"),
+    (S64, True): _Tiling((128, 64, 16), (16, 16), _UNROLLED),
 }
+# The first step compares floats in any case, so a shorter K doesn't repay the tests of signs.
+_LEAST_DEPTH_BY_BITS = 128
 
 
-def ranked(problem: Problem, sm_count: int) -> list[Choice]:
-    """By the terms that the busiest SM gets, padding included."""
-    (m, n, k), depth = problem.shape, ROW_BYTES * 8 // problem.dtype.bits
-    is_crowded = problem.dtype.bits == 64 or problem.argmax  # for an 8 x 8 tile's registers
+def ranked(problem: Problem, sm_count: int, arch: Arch = SM_90A) -> list[Choice]:
+    k, depth = problem.shape[2], ROW_BYTES * 8 // problem.dtype.bits
+    largest = _LARGEST[problem.dtype, problem.argmax]
+    if largest.knobs == _BY_BITS and (k < _LEAST_DEPTH_BY_BITS or arch.capability < 90):
+        largest = largest._replace(knobs="")
     tilings = (
-        _LARGEST[problem.dtype, problem.argmax],
-        _Tiling((64, 64, depth), (8, 16 if is_crowded else 8), efficiency=0.9),
-        _Tiling((32, 32, depth), (8, 8), efficiency=0.6),
-        _Tiling((16, 16, 16), (4, 4), share=4, efficiency=0.35),
+        largest,
+        _Tiling((64, 64, depth), (8, largest.threads[1]), efficiency=0.85),
+        _Tiling((32, 32, depth), (8, 8), efficiency=0.55),
+        _Tiling((16, 16, 16), (4, 4), share=4, efficiency=0.33),
     )
-    choices: dict[str, Choice] = {}
-    for (rows, columns, deep), (down, across), unroll, share, efficiency in tilings:
-        tiles = (problem.batch or 1) * ceil_div(m, rows) * ceil_div(n, columns)
-        terms = ceil_div(ceil_div(tiles, share), sm_count) * share * rows * columns * k
+
+    def option(tiling: _Tiling) -> Option:
+        (rows, columns, deep), (down, across), knobs, share, efficiency = tiling
         spec = (
             f"simt:tile={rows}x{columns}x{deep},threads={down}x{across},share={share},copy=cp.async"
-            f",stages={1 + (k > deep)},raster=8{',unroll=on' * unroll}"
+            f",stages={1 + (k > deep)},raster=8{knobs}"
         )
-        reason = f"{tiles:,} tiles of {rows} x {columns} waste least on padding and idle SMs"
-        choices.setdefault(spec, Choice(spec, terms / efficiency / _STEPS_PER_CYCLE, reason))
-    return sorted(choices.values(), key=lambda choice: choice.cycles or 0)
+        return Option(spec, rows, columns, efficiency, share)
+
+    return least_work(problem, sm_count, map(option, tilings))

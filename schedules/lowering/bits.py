@@ -15,7 +15,7 @@ from intrinsics.semirings import Semiring
 from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Expr, Stmt
-from .launches import per_launch
+from .launches import declaration, per_launch, variable
 from .speculation import holds_throughout, in_pieces
 from .updates import Update
 
@@ -31,7 +31,8 @@ def compare_bits(launch: Stmt) -> Stmt:
             " tiles that threads or cp.async copy"
         )
     update, ring = found
-    behind, ahead = (ir.declare(name, (1,), "bool", "local")[0] for name in ("behind", "ahead"))
+    behind, ahead = (variable(name, "bool") for name in ("behind", "ahead"))
+    start = [declaration(ahead, tirx.const(False, "bool"))]
 
     def by_bits(is_ahead: bool) -> Stmt:
         best = ring.best_by_bits(update.total, update.quick_term(ring), is_ahead)
@@ -39,11 +40,10 @@ def compare_bits(launch: Stmt) -> Stmt:
 
     by_value = ir.seq(update.work, _test_results(update, ring, ahead))
     work = tirx.IfThenElse(ahead, by_bits(True), by_value)
-    start = [tirx.AllocBuffer(ahead.source), ir.assign(ahead, tirx.const(False, "bool"))]
     if ring.adds:
         tests = ir.when(behind, _test_operands(update, ring, behind, launch))
         work = ir.seq(tests, tirx.IfThenElse(behind, by_bits(False), work))
-        start += [tirx.AllocBuffer(behind.source), ir.assign(behind, tirx.const(True, "bool"))]
+        start.append(declaration(behind, tirx.const(True, "bool")))
     return ir.swap(launch, update.step, ir.seq(start, ir.swap(update.step, update.work, work)))
 
 

@@ -123,10 +123,10 @@ def bind_axis(tag: str, var: Any, extent: Expr, body: Stmt) -> Stmt:
     return tirx.AttrStmt(axis, "thread_extent", extent, body)
 
 
-def variable(name: str) -> Expr:
-    """A thread's own mutable integer; `declaration` brings it into being."""
-    return ir.declare(name, (1,), "int32", "local")[0]
+def variable(name: str, dtype: Any = "int32") -> Expr:
+    """A thread's own mutable scalar; `declaration` brings it into being."""
+    return ir.declare(name, (1,), dtype, "local")[0]
 
 
-def declaration(integer: Expr, value: Expr) -> Stmt:
-    return ir.seq(tirx.AllocBuffer(integer.source), ir.assign(integer, value))
+def declaration(scalar: Expr, value: Expr) -> Stmt:
+    return ir.seq(tirx.AllocBuffer(scalar.source), ir.assign(scalar, value))

@@ -15,7 +15,7 @@ from intrinsics.semirings import Semiring
 
 from .. import ir, marks
 from ..ir import Expr, Stmt
-from .launches import per_launch
+from .launches import declaration, per_launch, variable
 from .updates import Update
 
 
@@ -56,7 +56,7 @@ def narrow_search(launch: Stmt) -> Stmt:
     launch = ir.reallocate(launch, sums, tirx.AllocBuffer(sums), tirx.AllocBuffer(winners))
 
     row, column, k = (loop.loop_var for loop in loops)
-    winner, found = winners[row, column], ir.declare("found", (1,), "int32", "local")[0]
+    winner, found = winners[row, column], variable("found")
     matches = ir.relocate(test.condition, result.buffer, lambda _: sums[row, column])
 
     def look(back: Expr) -> Stmt:
@@ -67,8 +67,7 @@ def narrow_search(launch: Stmt) -> Stmt:
     guard = body.condition if isinstance(body, tirx.IfThenElse) else None
     looking = ir.when(
         guard,
-        tirx.AllocBuffer(found.source),
-        ir.assign(found, winner + (length - 1)),
+        declaration(found, winner + (length - 1)),
         ir.unrolled("back", length - 1, look) if length > 1 else None,
         ir.assign(winner, found),
     )

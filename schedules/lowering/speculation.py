@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import gcd
+from typing import NamedTuple
 
 from tvm import tirx
 from tvm.backend.cuda.op import cuda_syncthreads_or
 
 from intrinsics.descriptors import UNIT
+from intrinsics.dtypes import S32
 from intrinsics.semirings import Semiring
 from intrinsics.sync import BlockSync
 
@@ -21,6 +23,34 @@ from ..ir import Buffer, Expr, Stmt
 from . import launches
 from .launches import per_launch
 from .updates import QUICK, Update
+
+
+class _Tally(NamedTuple):
+    """How a thread keeps track of whether all the values that it has seen are tame."""
+
+    start: Stmt
+    add: Callable[[Expr], Stmt]
+    is_tame: Expr
+
+
+def _flag(ring: Semiring) -> _Tally:
+    flag = launches.variable("is_tame", "bool")
+    start = launches.declaration(flag, tirx.const(True, "bool"))
+    return _Tally(start, lambda x: ir.assign(flag, tirx.all(flag, ring.is_tame(x))), flag)
+
+
+def _extremes(ring: Semiring) -> _Tally:
+    """For int32, which has a min and a max of three, or with an add, in one instruction."""
+    lowest, highest = map(launches.variable, ("lowest", "highest"))
+    start = ir.seq(launches.declaration(each, 0) for each in (lowest, highest))
+
+    def add(x: Expr) -> Stmt:
+        low, high = ring.to_bound(x)
+        return ir.seq(
+            ir.assign(lowest, tirx.min(lowest, low)), ir.assign(highest, tirx.max(highest, high))
+        )
+
+    return _Tally(start, add, ring.is_in_range(lowest, highest))
 
 
 @per_launch
@@ -40,8 +70,8 @@ def speculate(launch: Stmt) -> Stmt:
         return launch
     summing = ir.seq(parts[first:end])
 
-    is_tame = ir.declare("is_tame", (1,), "bool", "local")[0]
-    tests = [_test_tile(load, ring, is_tame, launch) for load in update.tile_loads]
+    tally = (_extremes if ring.dtype == S32 else _flag)(ring)
+    tests = [_test_tile(load, ring, tally, launch) for load in update.tile_loads]
     quick_work = ir.seq(tests, [BlockSync()()] * ring.recodes, _quick(update, ring))
     quick = ir.swap(summing, update.work, quick_work)
     quick = ir.swap(quick, start, ir.assign(ir.element(start), ring.quick_worst))
@@ -50,11 +80,10 @@ def speculate(launch: Stmt) -> Stmt:
     slow_step = ir.swap(step.body, update.work, update.rolled(update.work))
     exact = ir.swap(summing, step, ir.loop(step.loop_var, step.extent, slow_step))
     both = ir.seq(
-        tirx.AllocBuffer(is_tame.source),
-        ir.assign(is_tame, tirx.const(True, "bool")),
+        tally.start,
         quick,
         [decode] * ring.recodes,
-        ir.when(tirx.Not(holds_throughout(is_tame)), exact),
+        ir.when(tirx.Not(holds_throughout(tally.is_tame)), exact),
     )
     return ir.swap(launch, tile, ir.seq(parts[:first], both, parts[end:]))
 
@@ -74,11 +103,10 @@ def _quick(update: Update, ring: Semiring) -> Stmt:
     return ir.with_body(work, work.body, notes={QUICK: ring.name}) if is_loop else work
 
 
-def _test_tile(load: Expr, ring: Semiring, is_tame: Expr, launch: Stmt) -> Stmt:
+def _test_tile(load: Expr, ring: Semiring, tally: _Tally, launch: Stmt) -> Stmt:
     def test(values: list[Expr], write_back: Stmt) -> Stmt:
         encode = [ir.assign(value, ring.encoded(value)) for value in values], write_back
-        tested = ir.assign(is_tame, tirx.all(is_tame, *map(ring.is_tame, values)))
-        return ir.seq(tested, encode * ring.recodes)
+        return ir.seq(map(tally.add, values), encode * ring.recodes)
 
     return in_pieces(load, launch, test)
 

@@ -10,7 +10,7 @@ from tvm import tirx
 from .. import ir, marks
 from ..errors import ScheduleError
 from ..ir import Buffer, Expr, Stmt
-from .launches import GRID, LAUNCH, WORKER, rewrite_sections, section
+from .launches import GRID, LAUNCH, WORKER, declaration, rewrite_sections, section, variable
 from .nests import Nest, inside
 
 # How many parts' loads a thread has in flight.
@@ -52,7 +52,7 @@ def _split(launch: Stmt, step: Stmt) -> Stmt:
     )
     first = ir.loop(part, parts, ir.inside_loops(outer, summing), notes={GRID: "blockIdx.z"})
 
-    total = ir.declare("total", (1,), partial.dtype, "local")[0]
+    total = variable("total", partial.dtype)
     size, batch = min(parts, BATCH), ir.index("batch")
 
     def add(turn: Expr) -> Stmt:
@@ -61,8 +61,7 @@ def _split(launch: Stmt, step: Stmt) -> Stmt:
 
     finish = ir.when(
         inside(ir.element(epilogue.store)),
-        tirx.AllocBuffer(total.source),
-        ir.assign(total, init.store.value),
+        declaration(total, init.store.value),
         ir.loop(batch, -(-parts // size), ir.unrolled("turn", size, add)),
         ir.when(epilogue.guard, ir.relocate(epilogue.store, sums.source, lambda _: total)),
     )

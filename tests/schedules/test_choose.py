@@ -1,10 +1,12 @@
 import math
 
+import numpy as np
 import pytest
 
 import tir_kernels as tirk
 from intrinsics.archs import SM_80, SM_90A
 from schedules.choose import choose, ranked
+from schedules.choose.menu import shortlist
 from schedules.recipes import resolve
 
 
@@ -48,11 +50,49 @@ def test_the_choice_follows_the_gpu():
     assert choose(tirk.Problem(shape=1024), SM_90A) == "wgmma"
 
 
-@pytest.mark.parametrize("size", [1024, 4096, 8192])
-@pytest.mark.parametrize("step", [1, 8, 41])
-def test_two_hundred_values_of_m_share_ten_kernels(size, step):
-    problems = (tirk.Problem(shape=(n * step, size, size)) for n in range(1, 201))
-    assert len({choose(problem, SM_90A, 132) for problem in problems}) <= 10
+@pytest.mark.parametrize(
+    ("n", "k", "layout"), [(4096, 4096, "nt"), (5000, 5000, "nn"), (136, 65536, "tn")]
+)
+def test_every_value_of_m_shares_ten_kernels(n, k, layout):
+    heights = {*range(1, 100, 3), *range(100, 9000, 89)}
+    problems = (tirk.Problem(shape=(m, n, k), layout=layout) for m in heights)
+    assert 4 <= len({choose(problem, SM_90A, 132) for problem in problems}) <= 10
+
+
+def test_the_shortlist_drops_what_is_missed_least():
+    cycles = np.array([[9, 1, 1.01, 9], [9, 9, 1, 9], [2, 9, 9, 1]])
+    assert shortlist(cycles, np.ones(3), most=4, kept=[0]) == [0, 1, 2, 3]
+    assert shortlist(cycles, np.ones(3), most=3, kept=[0]) == [0, 2, 3]
+    assert shortlist(cycles, np.ones(3), most=2, kept=[0]) == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "knob"),
+    [
+        ({"shape": 1536}, "tile=128x160"),
+        ({"shape": 3072, "layout": "nn"}, "tile=192x192"),
+        ({"shape": 8192, "dtype": "tf32"}, "tile=128x320"),
+        ({"shape": 8192, "dtype": "fp64", "layout": "nn"}, "specialize=on"),
+        ({"shape": 8192, "dtype": "fp32"}, "repack=on"),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_what_large_problems_get_is_right_on_a_ragged_one(flags, knob, backend):
+    spec = choose(tirk.Problem(**flags), SM_90A, 132)
+    assert knob in spec
+    kernel = tirk.build(tirk.Problem(**flags | {"shape": (70, 132, 40)}), spec, arch="sm_90a")
+    tirk.check(kernel, backend=backend)
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp64"])
+def test_small_products_of_wide_types_get_small_tiles(dtype):
+    assert "tile=32x32" in choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)
+
+
+def test_three_consumers_get_no_tile_whose_wide_result_would_not_fit():
+    choices = ranked(tirk.Problem(shape=3072, out_dtype="fp32"), SM_90A, 132)
+    assert choices
+    assert not any("tile=192" in choice.spec for choice in choices)
 
 
 @pytest.mark.parametrize(

@@ -1,92 +1,76 @@
-"""Measuring in fresh processes, each of which runs this module."""
+"""Measuring and profiling in fresh processes."""
 
 from __future__ import annotations
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..errors import KernelFault
 from ..runtime.lock import gpu_lock
+from ..runtime.toolchain import HOME
+from ..runtime.workers import Lost, Worker
 from . import method
 from .method import Contender
-
-# Libraries print on stdout too.
-_ANSWER = "tirk-answer:"
 
 
 def measure(contenders: Sequence[Contender], rounds: int, processes: int) -> list[list[float]]:
     """Each process's times. They start together, since importing is slow, and take turns."""
-    with worker_command(contenders, rounds) as command, ExitStack() as stack:
-        workers = [stack.enter_context(_Worker(command)) for _ in range(processes)]
+    stored = [contender.to_json() for contender in contenders]
+    workers = [Worker() for _ in range(processes)]
+
+    def take_turn(worker: Worker) -> Any:
+        times = _call(worker, _measure, (stored, rounds))
+        worker.close()  # its memory and context are gone before the next one starts
+        return times
+
+    with ThreadPoolExecutor(processes) as threads, ExitStack() as stack:
         for worker in workers:
-            worker.answer()
+            stack.callback(worker.close)
+        has_baseline = any(contender.baseline for contender in contenders)
+        list(threads.map(lambda worker: _call(worker, _import, has_baseline), workers))
         # Taken here and not by the workers, for our caller may hold it already.
         with gpu_lock():
-            return [worker.run() for worker in workers]
+            return list(map(take_turn, workers))
+
+
+def _call(worker: Worker, function: Callable[[Any], Any], item: Any) -> Any:
+    result = worker.call(function, item, seconds=None)
+    if isinstance(result, Lost):
+        raise KernelFault(f"a benchmark process ended: {result.reason}")
+    return result
+
+
+def _import(torch_too: bool) -> None:
+    if torch_too:
+        import torch  # noqa: F401
+
+
+def _measure(job: tuple[list[Any], int]) -> list[float]:
+    stored, rounds = job
+    return method.measure(list(map(Contender.from_json, stored)), rounds)
 
 
 @contextmanager
 def worker_command(contenders: Sequence[Contender], rounds: int) -> Iterator[list[str]]:
-    """With no rounds, the worker just calls each contender once, for a profiler."""
-    root = str(Path(__file__).resolve().parents[2])
+    """For a profiler to run. It calls each contender once, or times them for so many `rounds`."""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.json")
-        job.write_text(json.dumps([rounds, [contender.to_json() for contender in contenders]]))
-        start = f"import sys; sys.path.insert(0, {root!r}); import {__name__} as m; m.work()"
+        job.write_text(json.dumps([[contender.to_json() for contender in contenders], rounds]))
+        start = f"import sys; sys.path.insert(0, {str(HOME)!r}); import {__name__} as m; m.work()"
         yield [sys.executable, "-P", "-c", start, str(job)]
 
 
-class _Worker:
-    def __init__(self, command: list[str]) -> None:
-        self._command = command
-
-    def __enter__(self) -> _Worker:
-        self._errors = tempfile.TemporaryFile("w+")
-        self._process: Any = subprocess.Popen(
-            self._command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            text=True,
-        )
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._process, self._errors:
-            self._process.kill()
-
-    def run(self) -> Any:
-        print(file=self._process.stdin, flush=True)
-        times = self.answer()
-        self._process.wait()  # its memory and context are gone before the next one starts
-        return times
-
-    def answer(self) -> Any:
-        for line in self._process.stdout:
-            if _ANSWER in line:
-                return json.loads(line.partition(_ANSWER)[2])
-        status = self._process.wait()
-        self._errors.seek(0)
-        last = "".join(self._errors.readlines()[-8:]).rstrip()
-        raise KernelFault(f"a benchmark process ended with status {status}:\n{last}")
-
-
 def work() -> None:
-    rounds, stored = json.loads(Path(sys.argv[1]).read_text())
-    contenders = [Contender.from_json(contender) for contender in stored]
-    if not rounds:
-        with method.prepared(contenders) as calls:
-            for enqueue in calls:
-                enqueue(0)
+    stored, rounds = json.loads(Path(sys.argv[1]).read_text())
+    if rounds:
+        print(json.dumps(_measure((stored, rounds))))
         return
-    print(_ANSWER, "null", flush=True)
-    if sys.stdin.readline():  # empty if the parent has gone
-        print(_ANSWER, json.dumps(method.measure(contenders, rounds)), flush=True)
-    os._exit(0)  # tearing torch and TVM down would only keep the lock for longer
+    with method.prepared(list(map(Contender.from_json, stored))) as calls:
+        for enqueue in calls:
+            enqueue(0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+from intrinsics import semirings
 from schedules.problem import TROPICAL, parse_semiring
 
-from ..golden.tropical import zero
 from ..kernel import Schedule
 from ..problem import Problem
 from ..runtime import arrays, backends
@@ -64,7 +64,7 @@ def untraced(
         if arrays.overlap(outputs[0].view, outputs[1].view):
             raise ValueError("the two arrays of out overlap; pass two that don't")
     if k == 0 or 0 in shape:
-        no_terms = zero(types.dtype.numpy, str(types.semiring)), -1
+        no_terms = semirings.lookup(str(types.semiring), types.dtype).zero, -1
         for output, value in zip(outputs, no_terms, strict=False):
             output.fill(value)
     else:

@@ -68,7 +68,7 @@ class Worker:
         self._changing = threading.Lock()
         self._is_closed = False
 
-    def call(self, function: Callable[[Any], Any], item: Any, seconds: float) -> Any:
+    def call(self, function: Callable[[Any], Any], item: Any, seconds: float | None) -> Any:
         with self._changing:
             if self._is_closed:
                 return Lost("its process was closed")
