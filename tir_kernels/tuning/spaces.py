@@ -58,7 +58,8 @@ def space_of(
     listed = [candidate for part in _parts(space, base) for candidate in reader.candidates(*part)]
     unique = {candidate.schedule: candidate for candidate in first + listed}
     if schedule is None and chosen:
-        cycles = [choice.cycles or 1 for choice in ranking]
+        # The default may not be the model's best, but it is still the one to start from.
+        cycles = [max(choice.cycles or 1, ranking[0].cycles or 1) for choice in ranking]
         leads = [(c.point, math.log(n / cycles[0])) for c, n in zip(chosen, cycles, strict=False)]
     else:
         leads = [((first[-1] if isinstance(schedule, str) else listed[0]).point, 0.0)]
