@@ -89,7 +89,9 @@ def test_fp8_sums_are_promoted_unless_fast(backend):
     c = tirk.matmul(a, a.T, out_dtype="float32", backend=backend)
     # Only the ones that share the first 128 entries with 256 * 256 can be lost.
     assert ((c >= 69_631 - 127) & (c <= 69_631)).all()
-    fast = tirk.matmul(a, a.T, out_dtype="float32", accumulate="fast", backend=backend)
+    # A GPU's default would split K, and so keep the ones in all parts but the first.
+    whole = {"schedule": "wgmma:tile=64x64x128", "backend": backend}
+    fast = tirk.matmul(a, a.T, out_dtype="float32", accumulate="fast", **whole)
     assert (fast == 65_536).all()
 
 
