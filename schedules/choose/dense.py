@@ -30,8 +30,9 @@ _NARROW = 32
 _LEAST_STEPS = 4
 # Deeper rings gain nothing, but for the narrow tiles, whose stages are small.
 _MOST_STAGES = 8
-# What the model can't see favours the recipe's own tile, so another must win by this much.
-_MARGIN = 0.96
+# What the model can't see favours the recipe's own tile, so long as that gives work to this share
+# of the SMs. Another must then win by the margin.
+_FILLED, _MARGIN = 0.9, 0.96
 
 # However M varies, a given N and K get no more kernels than this.
 MOST_KERNELS = 10
@@ -72,6 +73,7 @@ def _scores(problem: Problem, work: Work, arch: Arch, sm_count: int) -> Any:
     cycles, limits = cost.estimate(work, every, sm_count)
     # tf32's results are too wide for the deferred store, which is much of that tile's advantage.
     is_favoured = _is_default(every) & (limits != "DRAM") & (problem.dtype != TF32)
+    is_favoured = is_favoured & (every.tiles(work) > _FILLED * sm_count)
     scores = cycles * np.where(is_favoured, _MARGIN, 1)
     return np.where(_is_legal(problem, work, every, sm_count), scores, np.inf)
 
