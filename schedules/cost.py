@@ -9,7 +9,7 @@ A count may be a numpy array, so that one call costs many tilings at many sizes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import gcd
 from typing import Any
 
@@ -55,9 +55,6 @@ class Work:
     depth: int
     result_bytes: int
     pitches: tuple[int, int]
-
-    def transposed(self) -> Work:
-        return replace(self, m=self.n, n=self.m, pitches=self.pitches[::-1])
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 
 import pytest
 
@@ -12,10 +13,31 @@ def pytest_addoption(parser):
         help="run the probe of every tensor-core form, not a covering sample",
     )
     parser.addoption(
+        "--all-cases",
+        action="store_true",
+        help="run every case of the lengthy tests, not a quarter of them",
+    )
+    parser.addoption(
         "--update-goldens",
         action="store_true",
         help="rewrite the golden files of printed TIR and CUDA",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Whoever names a path, a keyword or a marker gets all that it selects."""
+    option = config.option
+    if option.all_cases or option.file_or_dir or option.keyword or option.markexpr:
+        return
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("lengthy"):
+            cases[item.path, item.originalname].append(item)
+    # Each four give another of their number, or two stacked parameters would stay in step.
+    kept = {own[4 * n + n % 4] for own in cases.values() for n in range(len(own) // 4)}
+    left_out = {item for own in cases.values() for item in own} - kept
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -39,6 +39,7 @@ def run(tmp_path, monkeypatch, backend):
     return run
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p) and p != "docs/testing.md"])
 def test_a_pages_examples_run_in_order(page, run, backend, monkeypatch):
     if page == "docs/tuning.md":  # a whole search is slow, and would keep the GPU from other tests

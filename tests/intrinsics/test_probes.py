@@ -27,6 +27,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("form", forms, ids=lambda form: f"{form.opcode}-{form.a_source}")
 
 
+@pytest.mark.lengthy
 def test_the_form_named_is_the_form_issued(form):
     checker = Checker("sim")
     kernel = checker.kernel(checker.cases(form)[0])
@@ -40,12 +41,14 @@ ONE_OF_EACH_KIND = {
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("kind", ONE_OF_EACH_KIND.values(), ids=lambda form: form.opcode)
 def test_a_native_form_is_one_tensor_core_instruction(kind):
     tensor_ops = re.findall(r"\b[BDHIQ]G?MMA\.", tirk.build(kind.probe()).sass)
     assert (len(tensor_ops) == 1) == kind.native
 
 
+@pytest.mark.lengthy
 def test_on_the_simulator(form):
     assert Checker("sim").check(form).failures == []
 

@@ -22,6 +22,7 @@ def agrees(case):
     return digest(case.expected()) == RECORDED[case.name]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "form", intrinsics.forms(), ids=lambda form: f"{form.opcode}-{form.a_source}"
 )

@@ -66,6 +66,7 @@ def test_the_shortlist_drops_what_is_missed_least():
     assert shortlist(cycles, np.ones(3), most=2, kept=[0]) == [0, 2]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("flags", "knob"),
     [
@@ -95,6 +96,7 @@ def test_three_consumers_get_no_tile_whose_wide_result_would_not_fit():
     assert not any("tile=192" in choice.spec for choice in choices)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "flags",
     [

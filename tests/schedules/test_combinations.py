@@ -140,6 +140,7 @@ def unswizzled_mma_prefetched_by_threads(sch):
 BY_MMA = (split_by_hand, mma_fed_and_stored_by_tma, unswizzled_mma_prefetched_by_threads)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("layout", ["nt", "tn"])
 @pytest.mark.parametrize(
     "schedule",

@@ -20,6 +20,7 @@ def grouped(**options):
     return tirk.Problem("grouped", **{"shape": ROWS, "groups": 7, "arch": "sm_90a"} | options)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("schedule", "options"),
     [
@@ -50,6 +51,7 @@ def test_the_default_is_one_persistent_launch_with_no_spill_or_notice():
     assert (kernel.resources.spill_bytes, kernel.resources.notices) == (0, ())
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100a", "sm_120a"])
 @pytest.mark.parametrize("options", [{}, {"split": "k", "layout": "tn"}], ids=["rows", "k"])
 def test_other_gpus_get_the_mma_schedule(arch, options):

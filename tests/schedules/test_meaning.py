@@ -23,6 +23,7 @@ def on_llvm(sch, *arrays):
     return tensors[-1].numpy()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("rung", "layout"), [*((rung, "nt") for rung in LADDER), ("mma", "tn"), ("wgmma", "tn")]
 )
@@ -41,6 +42,7 @@ def test_a_fused_epilogue_as_plain_loops_equals_the_golden():
     np.testing.assert_array_equal(result, np.maximum(x.astype(np.float32) @ w.T + bias, 0))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("rung", "program"),
     [

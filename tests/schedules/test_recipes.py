@@ -23,6 +23,7 @@ BRINGS = {
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("lower", "rung"), list(pairwise(LADDER)))
 def test_each_rung_adds_its_idea_with_no_spill_and_no_notice(lower, rung):
     below, kernel = (tirk.build(PROBLEM, name, arch="sm_90a") for name in (lower, rung))
@@ -34,6 +35,7 @@ def test_each_rung_adds_its_idea_with_no_spill_and_no_notice(lower, rung):
     assert not kernel.resources.notices
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100a", "sm_120a"])
 @pytest.mark.parametrize("rung", ["ldmatrix", "mma"])
 def test_the_mma_rungs_assemble_for_other_gpus(rung, arch):
@@ -55,6 +57,7 @@ def test_k_tails_round_a_ring_of_four(rung, backend):
         assert (c == k).all(), k
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
 @pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
 @pytest.mark.parametrize(("dtype", "shape"), [("bf16", (136, 72, 104)), ("fp16", (67, 43, 35))])

@@ -22,12 +22,14 @@ def tropical(**options):
     return tirk.Problem("tropical", **{"shape": (20, 20, 20), "arch": "sm_90a"} | options)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("semiring", "dtype"), list(itertools.product(SEMIRINGS, TYPES)))
 def test_every_semiring_and_type_with_its_argmax(semiring, dtype, backend):
     kernel = tirk.build(tropical(semiring=semiring, dtype=dtype, argmax=True), SMALL)
     tirk.check(kernel, backend=backend)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("schedule", "options"),
     [

@@ -5,6 +5,7 @@ from tests.schedules import programs
 from tests.schedules.small import small
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("program", "family", "parts", "shape"),
     [

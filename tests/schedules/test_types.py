@@ -14,6 +14,7 @@ INT8, INT4, XOR = Types(S8, U8, S32), Types(S4, U4, S32), Types(B1, B1, S32, "xo
 SMALL = "wgmma:tile=128x64x32"
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("types", "layout", "launches"),
     [
@@ -33,6 +34,7 @@ def test_helpers_bring_wgmma_what_it_can_take(types, layout, launches, shape, ba
     tirk.check(kernel, shape, backend=backend)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("layout", ["nt", "tn"])
 def test_true_fp32_is_fed_by_wide_loads_from_a_pipeline(layout, backend):
     kernel = tirk.build(programs.typed(Types(F32, F32, F32), layout), arch="sm_90a")
@@ -48,6 +50,7 @@ def test_a_transposing_helper_moves_vectors_and_doesnt_spill():
     assert not kernel.resources.spill_bytes
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("opcode", "a_source"),
     [
@@ -84,6 +87,7 @@ def test_a_step_too_deep_to_promote_is_refused():
         tirk.build(programs.typed(Types(E4M3, E4M3, F32)), "wgmma:tile=128x64x256", arch="sm_90a")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "types",
     [INT8, XOR, Types(E4M3, E4M3, F32), Types(F16, F16, F16), Types(F64, F64, F64)],

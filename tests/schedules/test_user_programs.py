@@ -10,6 +10,7 @@ from tests.schedules.small import FAMILIES, small
 SHAPE = (136, 72, 88)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("schedule", FAMILIES)
 @pytest.mark.parametrize(
     "program",
@@ -28,6 +29,7 @@ def test_an_epilogue_is_fused_into_one_kernel(program, schedule, backend):
     tirk.check(kernel, (40, 40, 24) if schedule.startswith("simt") else SHAPE, backend=backend)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("family", ["mma", "wgmma"])
 @pytest.mark.parametrize(
     "shape",
@@ -58,6 +60,7 @@ def test_a_batch_axis_is_one_launch(family, backend):
     tirk.check(kernel, backend=backend)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("family", "dtype", "accumulator", "instruction"),
     [

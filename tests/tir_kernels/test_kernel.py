@@ -72,6 +72,7 @@ def test_a_ragged_problem_shows_the_launches_that_it_takes():
     assert ragged.ptx.count(".entry") > tirk.build(PROBLEM).ptx.count(".entry") == 1
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("outside", [np.nan, np.inf])
 @pytest.mark.parametrize("schedule", ["simt", "mma", "wgmma"])
 def test_what_lies_just_outside_an_operand_reaches_no_result(schedule, outside, backend):

@@ -76,6 +76,7 @@ def test_the_simulator_finds_a_write_between_rows():
     assert not y.any()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("options", "schedule"),
     [

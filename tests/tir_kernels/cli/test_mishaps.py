@@ -152,6 +152,7 @@ def test_a_mistake_in_a_schedule_is_named(folder, saved, schedule, message):
     assert message in tirk(*RUN, "--schedule", schedule, status=2).stderr
 
 
+@pytest.mark.lengthy
 def test_a_schedule_file_may_be_named_as_our_packages(folder):
     for name in toolchain.SIBLINGS:
         (folder / f"{name}.py").write_text(MINE, encoding="utf-8")

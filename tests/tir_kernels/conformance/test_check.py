@@ -41,6 +41,7 @@ def test_one_wrong_bit_is_reported_and_kept(tmp_path):
         assert kept["A"].tobytes() == case.values["A"][0].tobytes()
 
 
+@pytest.mark.lengthy
 def test_a_form_that_cannot_be_built_does_not_stop_the_rest():
     forms = [search("wgmma")[0], FP16]
     broken, fine = Checker("sim", archs.SM_80).check_all(forms, jobs=1)

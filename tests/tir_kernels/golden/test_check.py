@@ -74,6 +74,7 @@ def test_goldens_are_worked_out_once_and_outside_the_lock(backend, monkeypatch):
     assert held == [False, False]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("epilogue", [samples.bias_relu, samples.beta, samples.sigmoid])
 def test_a_users_program_is_its_own_golden(epilogue, backend):
     kernel = tirk.build(samples.with_epilogue(epilogue))

@@ -53,6 +53,7 @@ def test_another_constant_or_another_grid_is_different():
     assert "right launches grid 2x1x1" in comparison.summary()
 
 
+@pytest.mark.lengthy
 def test_two_schedules(cli):
     assert "identical" in cli("diff", "wgmma", "default").stdout
     result = json.loads(cli("diff", "mma", "wgmma", "--json", status=1).stdout)

@@ -32,6 +32,7 @@ def test_the_best_recipes_have_no_finding(schedule):
     assert (reviewed.findings, reviewed.unchecked) == ([], [])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("layout", ["nt", "tn"])
 def test_fp64_fragments_are_loaded_without_bank_conflicts(layout):
     assert "bank conflicts" not in found(tirk.Problem(dtype="fp64", layout=layout))
@@ -67,6 +68,7 @@ def test_a_write_to_the_sums_of_a_running_wgmma():
     assert not found(slow.wgmmas())
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("form", "arch", "emulated"),
     [
@@ -88,6 +90,7 @@ def test_an_instruction_that_this_gpu_emulates(form, arch, emulated):
     assert "no tensor cores" not in kinds
 
 
+@pytest.mark.lengthy
 def test_no_tensor_cores_where_they_were_meant():
     small = "simt:tile=32x32x8,threads=8x4"
     assert "--schedule wgmma" in found(tirk.Problem(), small)["no tensor cores"].cure

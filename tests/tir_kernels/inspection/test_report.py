@@ -40,6 +40,7 @@ def visit(browser):
     page.close()
 
 
+@pytest.mark.lengthy
 def test_a_recipes_page(cli, visit):
     cli("report", "--schedule", "mma:swizzle=0", "-o", "page.html", "--strict", status=1)
     page = visit("page.html")

@@ -120,6 +120,7 @@ def test_a_mistake_is_named_and_nothing_is_written(cli, arguments, message):
     assert Path("mine.py").read_text() == MINE
 
 
+@pytest.mark.lengthy
 def test_the_manuals_walk_through(cli, pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "inspection.md").read_text()
     transcripts = re.findall(r"(?ms)^\$ tirk ([^\n]*)\n(.*?)(?=^\$|^```)", manual)

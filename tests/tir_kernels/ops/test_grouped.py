@@ -58,6 +58,7 @@ def test_groups_that_split_k(sizes, in_place):
     np.testing.assert_array_equal(out, by_k(a, b, offsets))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "spread",
     [

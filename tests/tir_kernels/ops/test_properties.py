@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
@@ -110,6 +111,7 @@ def recipes(draw, dtype, options):
     return f"wgmma:{tile},stages={one_of(2, 3, 4)},{knobs},{split}"
 
 
+@pytest.mark.lengthy
 @drawing(EXAMPLES)
 @given(st.data())
 def test_any_view_of_any_type_under_any_knobs(in_place, data):

@@ -39,6 +39,7 @@ def test_padding_is_not_zero(backend):
     assert (c.dtype, c.tolist()) == (np.float32, [[-3] * 4] * 4)
 
 
+@pytest.mark.lengthy
 def test_an_integers_minimum_absorbs(backend):
     z = np.iinfo(np.int32).min
     for a, b, expected in (
@@ -84,6 +85,7 @@ def test_subnormals_infinities_and_nan_are_numpys(dtype, semiring, backend):
     assert_both_equal(both(a, b, semiring, backend=backend), by_numpy(a, b, semiring))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("dtype", "semiring"),
     [
@@ -127,6 +129,7 @@ def padded(x, by):
     return np.pad(x, by, constant_values=np.nan)[(slice(by, -by),) * x.ndim]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "spread",
     [
@@ -210,6 +213,7 @@ def test_mistakes_are_named(change, error, message):
     assert (ONES == 1).all()
 
 
+@pytest.mark.lengthy
 def test_shortest_paths_equal_scipys(backend, monkeypatch, capsys):
     pytest.importorskip("scipy")
     monkeypatch.setenv("TIRK_BACKEND", backend)

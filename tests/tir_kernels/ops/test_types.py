@@ -26,6 +26,7 @@ def product(a, b):
     return a.astype(np.float64) @ b.astype(np.float64)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("layout", ["nt", "tn"])
 @pytest.mark.parametrize("flags", TYPES, ids=lambda flags: "-".join(flags.values()))
 def test_every_type_on_a_ragged_shape(flags, layout, backend):
@@ -83,6 +84,7 @@ def test_float32_stays_float32_unless_asked(backend):
     np.testing.assert_array_equal(tirk.matmul(a, identity.T, backend=backend), a)
 
 
+@pytest.mark.lengthy
 def test_fp8_sums_are_promoted_unless_fast(backend):
     a = np.ones((8, 4096), float8_e4m3fn)
     a[:, 0] = 256

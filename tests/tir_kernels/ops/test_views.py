@@ -47,6 +47,7 @@ def test_shapes_follow_numpy(a, b, backend):
     np.testing.assert_array_equal(c, product(a, b))
 
 
+@pytest.mark.lengthy
 def test_narrow_types_broadcast_too(backend):
     a, b = integers((2, 5, 70)) > 0, integers((2, 70, 8), seed=1) > 0
     counts = tirk.binary_matmul(a, b, backend=backend)
@@ -63,6 +64,7 @@ def test_bools_are_packed_on_the_gpu_from_any_view(in_place):
     np.testing.assert_array_equal(out, (a[..., None] ^ b[:, None]).sum(-2))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "b",
     [

@@ -65,6 +65,7 @@ def test_another_arch_flag_or_compiler_compiles_again(empty_cache, monkeypatch):
     assert len(entries(empty_cache)) == 4
 
 
+@pytest.mark.lengthy
 def test_eight_processes_build_one_kernel_into_an_empty_cache(empty_cache):
     # Forked after the imports, so that all eight are building at the same moment.
     code = """if True:

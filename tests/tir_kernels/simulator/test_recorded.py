@@ -9,6 +9,7 @@ from tir_kernels.conformance.recording import Recording, digest
 from tir_kernels.simulator import simulate
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("name", record_rungs.CASES)
 def test_the_result_is_the_gpus_bit_for_bit(name):
     rung, problem = record_rungs.CASES[name]

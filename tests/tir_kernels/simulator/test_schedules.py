@@ -24,6 +24,7 @@ def check(spec, shape, sm_count, realigned=(), **problem):
     np.testing.assert_array_equal(arrays[-1], expected)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("sm_count", ORDERS)
 @pytest.mark.parametrize("rung", LADDER)
 def test_every_rung(rung, sm_count):

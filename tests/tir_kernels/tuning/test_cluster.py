@@ -52,6 +52,7 @@ def address(ray):
         cluster.shutdown()
 
 
+@pytest.mark.lengthy
 def test_a_worker_killed_midway_loses_nothing(address, ray, tmp_path):
     killed = tmp_path / "killed"
 
@@ -68,6 +69,7 @@ def test_a_worker_killed_midway_loses_nothing(address, ray, tmp_path):
     assert fakes.statuses(rows) == {f"mine(threads={n})": "ok" for n in space["threads"]}
 
 
+@pytest.mark.lengthy
 def test_each_gpu_measures_one_at_a_time_and_the_run_outlives_one(address, tmp_path, monkeypatch):
     from tir_kernels.tuning import cluster
 

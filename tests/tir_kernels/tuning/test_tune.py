@@ -54,6 +54,7 @@ def by_threads(threads, stride=1, spins=False):
     return kernel
 
 
+@pytest.mark.lengthy
 def test_a_candidate_that_writes_half_faults_or_never_ends_is_rejected(backend):
     def broken(sch, **how):
         sch.mod["main"] = by_threads(**how)
@@ -75,6 +76,7 @@ def test_a_candidate_that_writes_half_faults_or_never_ends_is_rejected(backend):
     assert backend == "gpu" or not is_locked(lock.lock_path())
 
 
+@pytest.mark.lengthy
 def test_a_faster_wrong_kernel_loses_and_matmul_uses_the_winner(pretended_gpu, monkeypatch):
     problem = tirk.Problem(shape=(8, 16, 24), out_dtype="fp32", arch="sm_90a")
     unwritten = samples.by_hand("unwritten")
@@ -126,6 +128,7 @@ def test_with_no_gpu_the_command_explores_a_large_problem_and_invents_no_time(tm
     assert "refused: wgmma:stages=9\n  the stages take" in text and "Nothing was timed" in text
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "flags", ["--op grouped --groups 40 --shape 24x16x16", "--op tropical --argmax --shape 9x7x20"]
 )
@@ -135,6 +138,7 @@ def test_the_other_ops(flags, no_workers):
     assert [row["status"] for row in result["rows"]] == ["ok", "ok"]
 
 
+@pytest.mark.lengthy
 def test_the_command_takes_a_program_and_a_schedule_with_knobs(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from tests.tir_kernels import samples\n"
@@ -195,6 +199,7 @@ def test_the_table_the_plot_and_the_files_keep_text_as_text(tmp_path):
     assert json.loads((tmp_path / "r.json").read_text())["best"] == best.schedule
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
