@@ -46,7 +46,7 @@ def ranked(problem: Problem, arch: Arch, sm_count: int) -> list[Choice]:
     work, (tilings, every) = _work(problem), _tilings(arch)
     cycles, limits = cost.estimate(work, every, sm_count)
     scores = _scores(problem, work, arch, sm_count)
-    of_any_height = replace(problem, shape=(ROW_BYTES, *problem.shape[1:]))
+    of_any_height = replace(problem, shape=(1, *problem.shape[1:]))
     first = min(_few(of_any_height, arch, sm_count), key=scores.__getitem__)
     others = [n for n in np.argsort(scores, kind="stable") if n != first and scores[n] < np.inf]
     counts = every.tiles(work)

@@ -59,6 +59,11 @@ def test_every_value_of_m_shares_ten_kernels(n, k, layout):
     assert 4 <= len({choose(problem, SM_90A, 132) for problem in problems}) <= 10
 
 
+def test_a_single_row_may_be_as_long_as_an_array_can_be():
+    assert knobs((1, 1, 2**30)).split > 1
+    assert knobs((1, 2**27, 8)).split == 1
+
+
 def test_the_shortlist_drops_what_is_missed_least():
     cycles = np.array([[9, 1, 1.01, 9], [9, 9, 1, 9], [2, 9, 9, 1]])
     assert shortlist(cycles, np.ones(3), most=4, kept=[0]) == [0, 1, 2, 3]
