@@ -44,8 +44,7 @@ _WEIGHTS = np.append(np.gradient(np.log2(_HEIGHTS)).clip(max=1), 2)
 def ranked(problem: Problem, arch: Arch, sm_count: int) -> list[Choice]:
     """The first is the best of the few that serve every M. The others follow by their cycles."""
     work, (tilings, every) = _work(problem), _tilings(arch)
-    cycles, limits = cost.estimate(work, every, sm_count)
-    scores = _scores(problem, work, arch, sm_count)
+    scores, cycles, limits = _scored(problem, work, every, sm_count)
     of_any_height = replace(problem, shape=(1, *problem.shape[1:]))
     first = min(_few(of_any_height, arch, sm_count), key=scores.__getitem__)
     others = [n for n in np.argsort(scores, kind="stable") if n != first and scores[n] < np.inf]
@@ -63,19 +62,19 @@ def ranked(problem: Problem, arch: Arch, sm_count: int) -> list[Choice]:
 @lru_cache(maxsize=1024)
 def _few(problem: Problem, arch: Arch, sm_count: int) -> list[int]:
     work = replace(_work(problem), m=np.array([*_HEIGHTS, problem.shape[1]])[:, None])
-    defaults = np.flatnonzero(_is_default(_tilings(arch)[1])).tolist()
-    return shortlist(_scores(problem, work, arch, sm_count), _WEIGHTS, MOST_KERNELS, defaults)
+    _, every = _tilings(arch)
+    scores, _, _ = _scored(problem, work, every, sm_count)
+    return shortlist(scores, _WEIGHTS, MOST_KERNELS, np.flatnonzero(_is_default(every)).tolist())
 
 
-def _scores(problem: Problem, work: Work, arch: Arch, sm_count: int) -> Any:
-    """What tilings are ranked by; infinite for those that can't be used."""
-    every = _tilings(arch)[1]
+def _scored(problem: Problem, work: Work, every: Tiling, sm_count: int) -> tuple[Any, Any, Any]:
+    """What tilings are ranked by, infinite for those that can't be used; and their estimates."""
     cycles, limits = cost.estimate(work, every, sm_count)
     # tf32's results are too wide for the deferred store, which is much of that tile's advantage.
     is_favoured = _is_default(every) & (limits != "DRAM") & (problem.dtype != TF32)
     is_favoured = is_favoured & (every.tiles(work) > _FILLED * sm_count)
     scores = cycles * np.where(is_favoured, _MARGIN, 1)
-    return np.where(_is_legal(problem, work, every, sm_count), scores, np.inf)
+    return np.where(_is_legal(problem, work, every, sm_count), scores, np.inf), cycles, limits
 
 
 def _work(problem: Problem) -> Work:

@@ -57,20 +57,17 @@ def _measure(job: tuple[list[Any], int]) -> list[float]:
 
 
 @contextmanager
-def worker_command(contenders: Sequence[Contender], rounds: int) -> Iterator[list[str]]:
-    """For a profiler to run. It calls each contender once, or times them for so many `rounds`."""
+def worker_command(contenders: Sequence[Contender]) -> Iterator[list[str]]:
+    """For a profiler to run. It calls each contender once."""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.json")
-        job.write_text(json.dumps([[contender.to_json() for contender in contenders], rounds]))
+        job.write_text(json.dumps([contender.to_json() for contender in contenders]))
         start = f"import sys; sys.path.insert(0, {str(HOME)!r}); import {__name__} as m; m.work()"
         yield [sys.executable, "-P", "-c", start, str(job)]
 
 
 def work() -> None:
-    stored, rounds = json.loads(Path(sys.argv[1]).read_text())
-    if rounds:
-        print(json.dumps(_measure((stored, rounds))))
-        return
+    stored = json.loads(Path(sys.argv[1]).read_text())
     with method.prepared(list(map(Contender.from_json, stored))) as calls:
         for enqueue in calls:
             enqueue(0)

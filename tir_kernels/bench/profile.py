@@ -36,7 +36,7 @@ def profile(contenders: Sequence[Contender]) -> list[Usage] | None:
     # By default ncu would lock the card's clocks.
     options = ["--clock-control", "none", "--csv", "--print-units", "base"]
     options += ["--metrics", ",".join((_TENSOR, _DRAM, _DURATION))]
-    with worker_command(contenders, rounds=0) as command, gpu_lock():
+    with worker_command(contenders) as command, gpu_lock():
         done = subprocess.run([ncu, *options, *command], capture_output=True, text=True)
     try:
         return parse(done.stdout, [len(contender.binary.kernels) for contender in contenders])
