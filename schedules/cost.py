@@ -1,8 +1,8 @@
 """A model of how long a wgmma kernel takes: enough to rank tiles, not to predict a time.
 
-Its constants, in bytes and cycles of an SM, were fitted to 1,160 timings of fp16 tilings at about
-a hundred shapes, on an H100 SXM and an H200. The rates of DRAM and L2 are the H100's. Within a
-shape it misses those timings by 6.5%, as a root mean square.
+Its constants, in bytes and cycles of an SM, were fitted to 1,160 timings of fp16 tilings on an H100
+SXM and an H200. Within a shape the fit missed them by 6.5%, as a root mean square. The rates of
+DRAM and L2 are the H100's. Those for overlap and narrow panels were set from a few of the timings.
 
 A count may be a numpy array, so that one call costs many tilings at many sizes.
 """
