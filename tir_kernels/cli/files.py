@@ -26,12 +26,18 @@ from schedules.recipes import RECIPES
 
 from ..runtime.toolchain import SIBLINGS
 
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def names_python(spelling: str) -> bool:
+    return bool(re.search(r"\.py\s*(:|$)", spelling.strip(), re.IGNORECASE))
+
 
 def load_schedule(spelling: str | None) -> str | Callable[[Any], Any] | None:
     """A recipe's name stays as it is; FILE.py:function becomes the function."""
     if spelling is None:
         return None
-    if not re.search(r"\.py\s*(:|$)", spelling.strip(), re.IGNORECASE):
+    if not names_python(spelling):
         name = spelling.partition(":")[0].strip()
         if name.lower() not in RECIPES and os.path.isfile(f"{name}.py"):
             raise ValueError(
@@ -64,14 +70,19 @@ def load_program(flag: str, spelling: str) -> Any:
     return program
 
 
-def _named(flag: str, spelling: str) -> tuple[Path, Any]:
+def _file_and_name(spelling: str) -> tuple[Path, str | None]:
     file, colon, name = (part.strip() for part in spelling.rpartition(":"))
     # pytest writes FILE.py::name.
     path = Path(os.path.expanduser(file.removesuffix(":") if colon else name)).resolve()
+    return path, name if colon else None
+
+
+def _named(flag: str, spelling: str) -> tuple[Path, Any]:
+    path, name = _file_and_name(spelling)
     if not path.is_file():
         raise FileNotFoundError(f"{flag}: there is no file {path}; write FILE.py:name")
     module = _module(path)
-    if colon and hasattr(module, name):
+    if name and hasattr(module, name):
         return path, getattr(module, name)
     own = [
         key
@@ -79,7 +90,7 @@ def _named(flag: str, spelling: str) -> tuple[Path, Any]:
         if isinstance(value, tvm.tirx.PrimFunc | tvm.IRModule)
         or (inspect.isfunction(value) and value.__module__ == module.__name__)
     ]
-    problem = f"{path.name} has no {name!r}" if colon else f"write {path.name}:NAME"
+    problem = f"{path.name} has no {name!r}" if name else f"write {path.name}:NAME"
     raise ValueError(f"{flag}: {problem}; it defines {', '.join(own) or 'no function'}")
 
 
@@ -135,11 +146,21 @@ def _hidden_neighbour(path: Path, error: BaseException) -> str | None:
     return None
 
 
-def require_writable(flag: str, path: Path) -> None:
-    """Asked before the work, which would otherwise be lost."""
+def require_writable(flag: str, path: Path, *inputs: Path | str | None) -> None:
+    """Asked before the work, which would otherwise be lost. An input may be FILE.py:name."""
     if path.is_dir():
         raise ValueError(f"{flag}: {path} is a folder; name a file")
     if not path.parent.is_dir():
         raise ValueError(f"{flag}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ValueError(f"{flag}: {path} is not writable")
+    for given in inputs if path.exists() else ():
+        if isinstance(given, str):
+            given = _file_and_name(given)[0] if ":" in given else None
+        if given and os.path.exists(file := os.path.expanduser(given)) and path.samefile(file):
+            raise ValueError(f"{flag} {path} would overwrite an input; name another file")
+
+
+def require_picture(flag: str, path: Path) -> None:
+    if path.suffix.lower() not in _PICTURES:
+        raise ValueError(f"{flag} {path} must end in one of {', '.join(_PICTURES)}")

@@ -60,9 +60,10 @@ def show(
 
     from ..inspection import findings, stages
     from ..inspection.snapshot import Snapshot
+    from . import files
 
     if save:
-        _require_output("--save", save, schedule, program)
+        files.require_writable("--save", save, schedule, program)
     usual = "tir" if after is not None else "resources" if strict or save else "cuda"
     name, subject = str(stage or usual), _subject(flags, schedule, program, sms)
     is_review = name in ("resources", "findings")
@@ -153,8 +154,9 @@ def report(
     """Write one HTML page with the findings, every stage and step, and pictures of the layouts."""
     from ..inspection import findings
     from ..inspection.report import page
+    from . import files
 
-    _require_output("-o", output, schedule, program)
+    files.require_writable("-o", output, schedule, program)
     if output.is_file() and output.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"-o {output} would overwrite a file that is no page; name a .html file")
     subject = _subject(flags, schedule, program, sms)
@@ -229,9 +231,10 @@ def _saved(side: str) -> Snapshot | None:
     from schedules.recipes import RECIPES
 
     from ..inspection.snapshot import Snapshot
+    from . import files
 
     path = os.path.expanduser(side)
-    if side in (*RECIPES, "default", "none") or re.search(r"\.py(:|$)", side, re.IGNORECASE):
+    if side in (*RECIPES, "default", "none") or files.names_python(side):
         return None
     if os.path.exists(path):
         return Snapshot.load(Path(path))
@@ -271,16 +274,6 @@ def _print(text: str, language: str | None = None) -> None:
 
         text = highlight(text, lexer(language), TerminalFormatter())
     sys.stdout.write(text)
-
-
-def _require_output(flag: str, path: Path, *sources: str | None) -> None:
-    from . import files
-
-    files.require_writable(flag, path)
-    for source in filter(None, sources):
-        file = os.path.expanduser(source.rpartition(":")[0].strip())
-        if os.path.exists(file) and path.exists() and path.samefile(file):
-            raise ValueError(f"{flag} {path} would overwrite an input; name another file")
 
 
 def _write(path: Path, text: str) -> None:

@@ -42,8 +42,6 @@ def ladder(
     The default shape is 8192.
     """
     problem = flags.problem(shape=8192)
-    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
 
     from ..bench import race
     from ..bench.plot import plot_ladder
@@ -51,6 +49,7 @@ def ladder(
     from ..runtime import backends
     from . import files
 
+    files.require_picture("--plot", plot)
     files.require_writable("--plot", plot)
     race.require_gpu(problem.arch or backends.default_arch())
     kernels = _checked_rungs(problem)

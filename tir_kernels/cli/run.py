@@ -59,11 +59,13 @@ def run(
     from ..runtime import backends
     from . import files
 
+    if out:
+        files.require_writable("--out", out, a, b, schedule)
     target = problem.arch or backends.default_arch()
     backend = backends.choose(backend, target)
     operands = None
     if a and b:
-        problem, operands = _from_files(a, b, out, flags)
+        problem, operands = _from_files(a, b, flags)
     else:
         problem = flags.problem(shape=DEFAULT_SHAPES[backend])
     choice = best(problem, target, backend) if schedule is None and not program else None
@@ -146,17 +148,11 @@ def build_kernel(
     return kernel
 
 
-def _from_files(
-    a: Path, b: Path, out: Path | None, flags: options.ProblemFlags
-) -> tuple[Problem, list[Any]]:
+def _from_files(a: Path, b: Path, flags: options.ProblemFlags) -> tuple[Problem, list[Any]]:
     """The problem that two matrices make, and the matrices, of which nothing is read yet."""
-    from . import files, matrices
+    from . import matrices
 
     left, right = matrices.load("--a", a), matrices.load("--b", b)
-    if out:
-        files.require_writable("--out", out)
-        if out.exists() and (out.samefile(a) or out.samefile(b)):
-            raise ValueError(f"--out {out} would overwrite an input; name another file")
     if left.shape[1] != right.shape[0]:
         raise ValueError(
             f"--a is {left.shape} and --b is {right.shape}; they must be M x K and K x N,"

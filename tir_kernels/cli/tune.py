@@ -22,7 +22,6 @@ from . import options
 from .reporting import WRONG, AsJson, print_json
 
 INTERRUPTED = 130
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 @options.with_problem_flags
@@ -63,8 +62,6 @@ def tune(
     """
     problem, seconds = flags.problem(), seconds_in("--budget", budget)
     space = _space(knob or [])
-    if plot and plot.suffix.lower() not in _PICTURES:
-        raise ValueError(f"--plot {plot} must end in one of {', '.join(_PICTURES)}")
     if program and (extra := flags.given.keys() - {"shape", "arch"}):
         flag = min(extra).replace("_", "-")
         raise ValueError(f"a --program says for itself what it computes; drop --{flag}")
@@ -73,10 +70,12 @@ def tune(
     from ..tuning.tune import tune as explore
     from . import files
 
+    if plot:
+        files.require_picture("--plot", plot)
     database = (db or default_path()).expanduser()
     for flag, path in (("--csv", csv), ("--plot", plot)):
         if path:
-            files.require_writable(flag, path)
+            files.require_writable(flag, path, schedule, program)
             if path.resolve() == database.resolve():
                 raise ValueError(f"{flag} {path} would overwrite the database; name another file")
     start = files.load_schedule(schedule)

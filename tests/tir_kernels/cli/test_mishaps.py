@@ -232,3 +232,30 @@ def test_ctrl_c_while_starting_shows_no_traceback(folder):
     (folder / "typer.py").write_text("raise KeyboardInterrupt")
     done = python("-m", "tir_kernels", "run", path=[folder, toolchain.HOME])
     assert (done.returncode, done.stderr) == (130, "")
+
+
+@pytest.mark.parametrize("spelling", ["mine.py:{}", "mine.py::{}", "~/mine.py : {}", "link.py:{}"])
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (("show", "--save", "mine.py", "--program"), "double"),
+        (("show", "--save", "mine.py", "--schedule"), "small"),
+        (("tune", "--trials", "1", "--shape", "8", "--csv", "mine.py", "--schedule"), "small"),
+        (("tune", "--csv", "mine.py", "--program"), "double"),
+        ((*RUN, "--out", "mine.py", "--schedule"), "small"),
+    ],
+)
+def test_no_output_replaces_the_users_python(folder, monkeypatch, command, name, spelling):
+    monkeypatch.setenv("HOME", str(folder))
+    Path("mine.py").write_text(MINE)
+    Path("link.py").symlink_to("mine.py")
+    assert "would overwrite an input" in tirk(*command, spelling.format(name), status=2).stderr
+    assert Path("mine.py").read_text() == MINE
+
+
+def test_an_earlier_result_is_replaced_when_the_operands_are_named_from_home(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    np.save("c.npy", A)
+    tirk("run", "--backend", "sim", "--a=~/a.npy", "--b=~/b.npy", "--out", "c.npy")
+    np.testing.assert_array_equal(np.load("c.npy"), product(A, B))
+    assert "overwrite" in tirk(*RUN, "--a=~/a.npy", "--out", "a.npy", status=2).stderr
