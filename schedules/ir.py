@@ -164,6 +164,15 @@ def nest(stmt: Stmt) -> tuple[list[Stmt], Stmt]:
     return loops, stmt
 
 
+def turn_of(number: Expr, loops: Sequence[Stmt]) -> dict[Any, Expr]:
+    """The variables of a nest of fixed loops, at its turn with this number."""
+    extents = [int(each.extent) for each in loops]
+    return {
+        each.loop_var: tirx.truncmod(tirx.truncdiv(number, prod(extents[n + 1 :])), extents[n])
+        for n, each in enumerate(loops)
+    }
+
+
 def around(root: Any, stmt: Stmt) -> Stmt:
     """The sequence that a statement is directly part of."""
     (found,) = find(root, tirx.SeqStmt, lambda node: any(map(stmt.same_as, node.seq)))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from functools import cache as once
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import tvm
 from tvm import tirx
 
-import intrinsics
 import schedules
 from intrinsics import archs
 from intrinsics.archs import Arch
@@ -25,7 +22,7 @@ from schedules.transforms.alignment import realign
 from schedules.transforms.versions import single_assignment
 
 from .problem import Problem
-from .runtime import backends, cache, nvrtc
+from .runtime import backends, cache, nvrtc, toolchain
 from .runtime.binary import Binary
 from .runtime.executable import Executable
 from .runtime.resources import Resources
@@ -99,7 +96,8 @@ class Kernel:
             program = tvm.ir.save_json(self.program)
         is_recipe = isinstance(self._apply, recipes.Spec)
         what = [program, self.schedule if is_recipe else tvm.ir.save_json(scheduled()), realigned]
-        key = [*what, self.arch.name, _own_source(), tvm.__version__, nvrtc.compiler(), nvrtc.FLAGS]
+        key = [*what, self.arch.name, toolchain.source_digest(), tvm.__version__]
+        key += [nvrtc.compiler(), nvrtc.FLAGS]
         stored = cache.fetch("builds", key, lambda: Binary.of(lower(), self.program).to_json())
         sibling = None if realigned or self._apply is None else self._variant
         return Executable(Binary.from_json(stored), lower, sibling, realigned)
@@ -168,7 +166,7 @@ def build(
     `tvm.s_tir.Schedule`. None picks the best recipe, or leaves alone a function that has threads.
     """
     problem = program if isinstance(program, Problem) else None
-    source = problem or _prim_func(program)
+    source = problem or prim_func_of(program, "build")
     if arch is None:
         arch = (problem and problem.arch) or backends.default_arch()
     arch = archs.parse(arch)
@@ -189,12 +187,12 @@ def best(
     return choose.ranked(program, arch, backends.sm_count(arch, backend, device))[0]
 
 
-def _prim_func(program: Any) -> tirx.PrimFunc:
+def prim_func_of(program: Any, taker: str) -> tirx.PrimFunc:
     if isinstance(program, tvm.IRModule) and len(program.functions) == 1:
         (program,) = program.functions.values()
     if not isinstance(program, tirx.PrimFunc):
         raise TypeError(
-            "build takes a Problem, a prim_func or an IRModule of one function,"
+            f"{taker} takes a Problem, a prim_func or an IRModule of one function,"
             f" and got a {type(program).__name__}"
         )
     return program
@@ -204,13 +202,3 @@ def _name(schedule: Schedule | None) -> str:
     if isinstance(schedule, recipes.Spec):
         return str(schedule)
     return "none" if schedule is None else getattr(schedule, "__name__", type(schedule).__name__)
-
-
-@once
-def _own_source() -> str:
-    """A digest of the three packages: any change to them may change a kernel."""
-    digest = hashlib.sha256()
-    for package in (intrinsics.__file__, schedules.__file__, __file__):
-        for path in sorted(Path(package).parent.rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()

@@ -57,11 +57,7 @@ def _by_elements(loop: Stmt, launch: Stmt) -> Stmt:
     store = ir.assign(ir.element(nest.store), value)
 
     def copy(number: Expr) -> Stmt:
-        digits = {
-            each.loop_var: tirx.truncmod(tirx.truncdiv(number, prod(extents[n + 1 :])), extents[n])
-            for n, each in enumerate(nest.loops)
-        }
-        return ir.substitute(ir.when(nest.guard, store), digits)
+        return ir.substitute(ir.when(nest.guard, store), ir.turn_of(number, nest.loops))
 
     count, threads, batch = prod(extents), launches.thread_count(launch), ir.index("batch")
     size = min(-(-count // threads), BATCH) * threads

@@ -42,10 +42,7 @@ def bind_workers(launch: Stmt) -> Stmt:
     _refuse_strays(body, width)
 
     thread, worker = ir.index("thread"), ir.index("worker")
-    digits = {
-        loop.loop_var: tirx.truncmod(tirx.truncdiv(worker, prod(counts[n + 1 :])), counts[n])
-        for n, loop in enumerate(workers)
-    }
+    digits = ir.turn_of(worker, workers)
     if workers and everyone == counts[0]:
         digits[workers[0].loop_var] = worker
     body = ir.inside_loops(grid, ir.substitute(body, digits))

@@ -87,9 +87,8 @@ def _consumers(knobs: Knobs) -> tuple[int, int]:
     if knobs.consumers is None and knobs.ping_pong:
         return 1, 1
     if knobs.consumers is None:
-        return next((n for n in (2, 3) if bands % n == 0), 1), 1 + (
-            bands == 1 and columns > WGMMA_MOST_COLUMNS
-        )
+        down = next((n for n in (2, 3) if bands % n == 0), 1)
+        return down, 2 if bands == 1 and columns > WGMMA_MOST_COLUMNS else 1
     (count,) = knobs.consumers
     return (1, count) if count and bands % count else (count, 1)
 

@@ -7,8 +7,7 @@ import tir_kernels as tirk
 from schedules.lowering import pipeline
 from tests.tir_kernels import samples
 from tests.tir_kernels.samples import integers, product
-from tir_kernels import kernel as kernel_module
-from tir_kernels.runtime import nvrtc
+from tir_kernels.runtime import nvrtc, toolchain
 
 PROBLEM = tirk.Problem(shape=(64, 64, 64), arch="sm_90a")
 
@@ -34,7 +33,7 @@ def test_a_hit_neither_schedules_nor_lowers_and_a_changed_tool_misses(empty_cach
     changes = [
         (nvrtc, "compiler", lambda: "NVRTC 99"),
         (nvrtc, "FLAGS", ()),
-        (kernel_module, "_own_source", lambda: "edited"),
+        (toolchain, "source_digest", lambda: "edited"),
     ]
     for change in changes:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

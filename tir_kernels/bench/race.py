@@ -147,7 +147,7 @@ def race(
     theirs = dict(zip(rivals, samples[len(ours) :], strict=True))
     return [
         _timing(
-            problem.flops if problem else _flops(entries[i][0], ours[i].sizes),
+            problem.flops if problem else program_flops(entries[i][0], ours[i].sizes),
             samples[i],
             {name: theirs[key] for name, key in keys[i].items()},
         )
@@ -155,8 +155,8 @@ def race(
     ]
 
 
-def _flops(kernel: Kernel, sizes: dict[str, int]) -> int | None:
-    """Of a user's program. What a word of packed entries holds isn't known."""
+def program_flops(kernel: Kernel, sizes: dict[str, int]) -> int | None:
+    """None unless it is a matmul. What a word of packed entries holds isn't known."""
     is_packed = any(p.dtype == "uint32" for p in kernel._any_shape.signature.parameters)
     if kernel._extents is None or is_packed:
         return None

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tvm import tirx
 
-from ..conformance.golden import is_probe, probe_cases
 from ..errors import WrongResult
 from ..kernel import Kernel
 from ..problem import Problem
@@ -21,6 +20,7 @@ from ..shapes import ShapeLike, problem_at
 from . import inputs, loops, problems, program
 from .expected import Case, Interval, describe_failure
 from .guarded import run_guarded
+from .probes import is_probe, probe_cases
 
 # For a program with symbolic sizes: no multiple of any tile, and small enough to simulate.
 DEFAULT_SHAPE = (136, 264, 72)
@@ -62,7 +62,7 @@ def check(
         cases = probe_cases(kernel.program, backend)
     else:
         own = kernel.problem or kernel.program
-        cases = _cases(own if reference is None else reference, executable, sizes, shape, seed)
+        cases = cases_for(own if reference is None else reference, executable, sizes, shape, seed)
     for case in cases:
         verify(executable, sizes, case, backend, runs)
     return Checked(backend, sizes, {case.data: case.how for case in cases})
@@ -135,7 +135,7 @@ def require_right(executable: Executable, case: Case, outputs: dict[int, Array])
             raise WrongResult(f"wrong result on {case.data}: {failure}")
 
 
-def _cases(
+def cases_for(
     reference: Problem | tirx.PrimFunc,
     executable: Executable,
     sizes: dict[str, int],

@@ -1,5 +1,6 @@
 """The dense matmul of every type, as plain loops with symbolic sizes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tvm import tirx
@@ -28,18 +29,12 @@ def dense(problem: Problem, strided: Strided | None = None) -> tirx.PrimFunc:
             return getattr(T, scale_type)
         return arrays.buffer(name, (1 if kind == TENSOR else extent,), scale_type, kind == TENSOR)
 
-    def finished(total: Any, *scales: tuple[Any, Any]) -> Any:
-        factors = [
+    def factors(*scales: tuple[Any, Any]) -> list[Any]:
+        return [
             given if kind == SCALAR else given[0 if kind == TENSOR else index]
             for kind, (given, index) in zip((problem.scale_a, problem.scale_b), scales, strict=True)
             if kind
         ]
-        if factors or (problem.out_dtype.is_float and not types.d.is_float):
-            total = total.astype(scale_type)
-        if factors:
-            # The scales meet first, so that the transposed product has the same bits.
-            total *= factors[0] * factors[1] if len(factors) > 1 else factors[0]
-        return total.astype(out_type)
 
     @T.prim_func(s_tir=True)
     def matmul(
@@ -62,7 +57,9 @@ def dense(problem: Problem, strided: Strided | None = None) -> tirx.PrimFunc:
         for *z, i, j in T.grid(*sizes):
             with T.sblock("round"):
                 *vz, vi, vj = T.axis.remap(spatial, [*z, i, j])
-                C[*vz, vi, vj] = finished(Sum[*vz, vi, vj], (scale_a, vi), (scale_b, vj))
+                C[*vz, vi, vj] = finished(
+                    problem, Sum[*vz, vi, vj], factors((scale_a, vi), (scale_b, vj))
+                )
 
     used = (True, True, problem.scale_a, problem.scale_b, True)
     parameters = [
@@ -70,6 +67,16 @@ def dense(problem: Problem, strided: Strided | None = None) -> tirx.PrimFunc:
     ]
     func = tirx.PrimFunc(parameters, matmul.body, matmul.ret_type, attrs=matmul.attrs)
     return with_kind_of_sums(func, problem)
+
+
+def finished(problem: Problem, total: Any, factors: Sequence[Any] = ()) -> Any:
+    """A sum, times up to two scales, in the result's type."""
+    if factors or (problem.out_dtype.is_float and not problem.accumulator.is_float):
+        total = total.astype(problem.scale_dtype.carrier)
+    if factors:
+        # The scales meet first, so that the transposed product has the same bits.
+        total *= factors[0] * factors[1] if len(factors) > 1 else factors[0]
+    return total.astype(problem.out_dtype.carrier)
 
 
 def types_of(problem: Problem) -> markers.Types:

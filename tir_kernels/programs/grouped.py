@@ -12,7 +12,7 @@ from intrinsics import markers
 from schedules.problem import BY_ROWS, GROUPS, Problem
 
 from .arrays import Arrays, Strided
-from .dense import types_of, with_kind_of_sums
+from .dense import finished, types_of, with_kind_of_sums
 
 
 def grouped(problem: Problem, strided: Strided | None = None) -> tirx.PrimFunc:
@@ -38,10 +38,6 @@ def _by_rows(problem: Problem, arrays: Arrays) -> tirx.PrimFunc:
     def end(offsets: Any, group: Any) -> Any:
         return tirx.if_then_else(group < G - 1, offsets[group], M)
 
-    def finished(total: Any) -> Any:
-        is_converted = problem.out_dtype.is_float and not types.d.is_float
-        return (total.astype("float32") if is_converted else total).astype(out_type)
-
     @T.prim_func(s_tir=True)
     def grouped_matmul(
         A: arrays.a(types.a.carrier),  # type: ignore[valid-type]
@@ -64,7 +60,9 @@ def _by_rows(problem: Problem, arrays: Arrays) -> tirx.PrimFunc:
                 vg, vi, vj = T.axis.remap("SSS", [g, i, j])
                 C[vi, vj] = T.if_then_else(
                     _start(offsets, vg) <= vi and vi < end(offsets, vg),
-                    finished(T.Select(vi < offsets[vg], Sum[vg, vi, vj], T.Cast(accumulator, 0))),
+                    finished(
+                        problem, T.Select(vi < offsets[vg], Sum[vg, vi, vj], T.Cast(accumulator, 0))
+                    ),
                     C[vi, vj],
                 )
 
@@ -109,6 +107,6 @@ def _by_k(problem: Problem, arrays: Arrays) -> tirx.PrimFunc:
         for g, i, j in T.grid(G, M, N):
             with T.sblock("round"):
                 vg, vi, vj = T.axis.remap("SSS", [g, i, j])
-                C[vg, vi, vj] = Sum[vg, vi, vj].astype(out_type)
+                C[vg, vi, vj] = finished(problem, Sum[vg, vi, vj])
 
     return grouped_matmul

@@ -1,4 +1,4 @@
-"""A binary that can be called on arrays: on the GPU in place, through copies, or simulated."""
+"""A binary that can be called on arrays: the checks of a call, and its plan."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import itertools
 import numbers
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,9 +14,10 @@ import numpy as np
 
 from schedules.lowering.lowered import ALIGNMENT, Lowered
 
-from . import arrays, backends, driver, launch, queues, strides
-from .arrays import Array, View
+from . import arrays, backends, driver, launch, queues
+from .arrays import View
 from .binary import Binary
+from .copying import call_on_host
 from .launch import Launch
 from .shortcuts import Launched, Shortcuts
 from .signature import Parameter, Sizes
@@ -73,10 +73,6 @@ class Executable:
         self._realigned = realigned
         self._plans: dict[Any, Plan] = {}
         self._shortcuts = Shortcuts()
-
-    @classmethod
-    def of(cls, lowered: Lowered) -> Executable:
-        return cls(Binary.of(lowered), lambda: lowered)
 
     @cached_property
     def lowered(self) -> Lowered:
@@ -170,7 +166,7 @@ class Executable:
             plan.enqueue(raw, [value for value in values if isinstance(value, View)])
             self._shortcuts.remember(given, Launched(plan, range(len(raw)), raw))
         else:
-            self._call_on_host(plan, values)
+            call_on_host(plan, values)
         for parameter, array in zip(parameters, given, strict=True):
             if parameter.written:
                 arrays.note_written(array)
@@ -251,69 +247,12 @@ class Executable:
                 in_place.append(i)
         return sizes, in_place
 
-    def _call_on_host(self, plan: Plan, values: Sequence[Any]) -> None:
-        """The caller's arrays are written last, so a fault leaves them as they were."""
-        parameters = self.signature.parameters
-        theirs = {i: value.numpy() for i, value in enumerate(values) if isinstance(value, View)}
-        for i in theirs:
-            if parameters[i].written:
-                arrays.require_writable(values[i], parameters[i].name)
-        if not plan.has_work:
-            return
-        ours = list(values)
-        for i, array in theirs.items():
-            is_usable = i in plan.in_place and array.dtype.isnative
-            at = values[i].address % ALIGNMENT if i in plan.in_place else 0
-            ours[i] = array if is_usable else _copy(array, parameters[i], plan.sizes, at)
-        if plan.backend == "sim":
-            plan.executable.simulate(ours)
-        else:
-            plan.executable._run_on_gpu(ours, plan.sizes)
-        for i, array in theirs.items():
-            written = ours[i] is not array and parameters[i].written
-            if written is None:
-                written = ours[i].tobytes() != array.astype(ours[i].dtype).tobytes()
-            if written:
-                array[...] = ours[i]
-
-    def _run_on_gpu(self, copies: Sequence[Any], sizes: Sizes) -> None:
-        run, parameters = self.launch_at(sizes), self.signature.parameters
-        memories = [_memory(value) for value in map(arrays.as_on_gpu, parameters, copies)]
-        with run.gpu, ExitStack() as stack:
-            raw = list(memories)
-            for i, memory in enumerate(memories):
-                if isinstance(memory, np.ndarray):
-                    raw[i] = stack.enter_context(driver.allocated(memory.nbytes))
-                    driver.upload(raw[i], memory)
-            run.run_alone(raw)
-            for parameter, memory, address in zip(parameters, memories, raw, strict=True):
-                if parameter.may_change:
-                    driver.download(memory, address)
-
 
 def likeness(value: View | float | None) -> Any:
     """All that a plan depends on. An integer may be a size, but a float can't."""
     if isinstance(value, View):
         return value[:5], value.address % ALIGNMENT
     return float if isinstance(value, float) else value
-
-
-def _copy(array: Array, parameter: Parameter, sizes: Sizes, remainder: int) -> Array:
-    """With the parameter's strides, and `remainder` bytes past an aligned address."""
-    shape, steps = parameter.shape(sizes), parameter.byte_strides(sizes)
-    skipped = (remainder + strides.bounds(shape, steps, 1)[0]) % ALIGNMENT
-    memory = arrays.aligned_empty((skipped + parameter.nbytes(sizes),), "uint8")[skipped:]
-    copy = strides.inside(memory, shape, steps, arrays.numpy_type(parameter.dtype))
-    copy[...] = array
-    return copy
-
-
-def _memory(value: Any) -> Any:
-    """A copy's bytes, with any gaps between its rows. A scalar stays as it is."""
-    if not isinstance(value, np.ndarray):
-        return value
-    _, size = strides.bounds(value.shape, value.strides, value.itemsize)
-    return strides.array_at(value.ctypes.data, [size], [1], np.uint8, value)
 
 
 def _require_type(parameter: Parameter, view: View) -> None:

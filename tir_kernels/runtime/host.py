@@ -13,10 +13,11 @@ from tvm import tirx
 from schedules import ir
 from schedules.ir import Expr, Stmt
 from schedules.lowering.lowered import DYNAMIC_SHARED, LAUNCH_AXES, Lowered
+from schedules.lowering.overlap import LAUNCH_FLAG
 
 from .signature import Names, Parameter
 
-OVERLAP, COOPERATIVE = "tirx.use_programtic_dependent_launch", "tirx.use_cooperative_launch"
+OVERLAP, COOPERATIVE = LAUNCH_FLAG, "tirx.use_cooperative_launch"
 
 
 class Unreadable(ValueError):

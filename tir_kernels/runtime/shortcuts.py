@@ -37,10 +37,6 @@ class Shortcuts:
         self._last: _Shortcut | None = None
         self._known: dict[Any, list[_Shortcut]] = {}
 
-    def clear(self) -> None:
-        self._last = None
-        self._known.clear()
-
     def run(self, given: Sequence[Any]) -> Any:
         """The new arrays, else the kernel's last one; None if nothing was done."""
         last = self._last

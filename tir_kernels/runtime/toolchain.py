@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import os
 import shutil
 import sys
@@ -23,6 +24,16 @@ def version(distribution: str) -> str | None:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
+
+
+@cache
+def source_digest() -> str:
+    """Of the three packages: any change to them may change a kernel."""
+    digest = hashlib.sha256()
+    for package in (*SIBLINGS, "tir_kernels"):
+        for path in sorted((HOME / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 @cache

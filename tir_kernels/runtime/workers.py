@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, Literal, TypeVar
+
+from .toolchain import HOME
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -89,7 +90,7 @@ class Worker:
     def _start(self) -> None:
         """CUDA doesn't survive a fork, and multiprocessing would run the user's script again."""
         self._pipe, theirs = multiprocessing.Pipe()
-        path = [str(Path(__file__).resolve().parents[2]), *map(str, sys.path)]
+        path = [str(HOME), *map(str, sys.path)]
         with theirs:
             start = f"import sys; sys.path[:] = {path!r}; import {__name__} as w; w._serve"
             self._process = subprocess.Popen(

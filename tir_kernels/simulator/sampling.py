@@ -12,7 +12,7 @@ from . import scheduler
 from .findings import Finding, Kind
 from .memory import Memory
 from .shadow import Access
-from .simulation import _gpu, _plan
+from .simulation import new_gpu, plan
 
 
 def sample(
@@ -27,8 +27,8 @@ def sample(
 
     The observer gets each access, with a verb such as "reads" or "copies to".
     """
-    gpu = _gpu(lowered, sm_count, math.inf, 0, "early")  # the estimate is of the whole grid
-    _plan(gpu, lowered, arrays, shapes=True)
+    gpu = new_gpu(lowered, sm_count, math.inf, 0, "early")  # the estimate is of the whole grid
+    plan(gpu, lowered, arrays, shapes=True)
     gpu.observer, gpu.max_work = observer, max_steps
     for memory in gpu.memories.values():
         memory.initialised = True  # or the clusters that are left out would be missed

@@ -38,8 +38,8 @@ def simulate(
     """
     if landing not in get_args(Landing):
         raise ValueError(f"landing must be one of {get_args(Landing)}, not {landing!r}")
-    gpu = _gpu(lowered, sm_count, max_steps, seed, landing)
-    arguments, steps = _plan(gpu, lowered, arrays)
+    gpu = new_gpu(lowered, sm_count, max_steps, seed, landing)
+    arguments, steps = plan(gpu, lowered, arrays)
     arguments.upload()
     for launch in gpu.launches:
         host.mark_read_only(launch)
@@ -52,10 +52,10 @@ def require_within_limit(lowered: Lowered, arrays: Sequence[Any], *, sm_count: i
     """Refuse what `simulate` would as too much work, looking only at the arrays' shapes."""
     # Any other fault is for the run itself to report.
     with suppress(Finding):
-        _plan(_gpu(lowered, sm_count, None, 0, "early"), lowered, arrays, shapes=True)
+        plan(new_gpu(lowered, sm_count, None, 0, "early"), lowered, arrays, shapes=True)
 
 
-def _gpu(
+def new_gpu(
     lowered: Lowered, sm_count: int, max_steps: float | None, seed: int, landing: Landing
 ) -> Gpu:
     if not isinstance(sm_count, int) or sm_count < 1:
@@ -63,7 +63,7 @@ def _gpu(
     return Gpu(lowered.arch, sm_count, random.Random(seed), landing, _limit(max_steps))
 
 
-def _plan(
+def plan(
     gpu: Gpu, lowered: Lowered, arrays: Sequence[Any], shapes: bool = False
 ) -> tuple[Arguments, int]:
     """Run the host function, which leaves its launches with `gpu`, and estimate their steps."""

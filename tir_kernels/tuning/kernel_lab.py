@@ -75,7 +75,7 @@ class KernelLab(Lab):
             kernel=hashlib.sha256((binary.cuda + binary.host).encode()).hexdigest(),
         )
         code = race.contender_for(kernel, self.shape)
-        flops = kernel.problem.flops if kernel.problem else race._flops(kernel, sizes)
+        flops = kernel.problem.flops if kernel.problem else race.program_flops(kernel, sizes)
         if self.backend == "sim":
             most = _SIMULATED if "mma" in binary.cubin.ptx else _SIMULATED_BY_THREADS
             code = replace(code, sizes=_shrunk(kernel, sizes, most))
@@ -88,7 +88,7 @@ class KernelLab(Lab):
     def work_out_the_golden(self, built: Built) -> None:
         sizes = built.code.sizes
         if str(sizes) not in self._goldens:
-            cases = check._cases(self.program, self._runnable(built), sizes, None, 0)
+            cases = check.cases_for(self.program, self._runnable(built), sizes, None, 0)
             self._goldens[str(sizes)] = cases
 
     def check(self, built: Built, runs: int) -> None:

@@ -15,7 +15,7 @@ from intrinsics.archs import Arch
 from schedules.problem import parse_shape
 
 from ..golden import loops
-from ..kernel import _prim_func
+from ..kernel import prim_func_of
 from ..ops import dispatch
 from ..problem import Problem
 from ..runtime import backends
@@ -100,10 +100,7 @@ def _subject(program: Any, shape: ShapeLike | None) -> tuple[Any, Any]:
         if isinstance(shape, Mapping):
             raise TypeError("a Problem's shape is M x N x K, and not sizes by name")
         return program if shape is None else replace(program, shape=shape), None  # type: ignore[arg-type]
-    try:
-        func = _prim_func(program)
-    except TypeError as error:
-        raise TypeError(str(error).replace("build", "tune", 1)) from None
+    func = prim_func_of(program, "tune")
     if reason := loops.why_no_golden(func):
         raise ValueError(f"the program {reason}, so it has no golden; tune takes plain loops")
     if isinstance(shape, Mapping):

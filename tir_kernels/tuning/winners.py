@@ -13,7 +13,6 @@ import tvm
 from intrinsics.archs import Arch
 from schedules import recipes
 
-from ..kernel import _own_source
 from ..problem import Problem
 from ..runtime import driver, nvrtc, toolchain
 from .store import Store, default_path
@@ -39,7 +38,7 @@ def card(device: int = 0) -> Card | None:
 
 def software() -> dict[str, Any]:
     return {
-        "source": _own_source(),
+        "source": toolchain.source_digest(),
         "tvm": tvm.__version__,
         "nvrtc": toolchain.version("nvidia-cuda-nvrtc") or nvrtc.version(),
         "flags": list(nvrtc.FLAGS),

@@ -77,7 +77,7 @@ def test_each_op_uses_its_winner(stored, monkeypatch, op, dtype, options):
         (winners, "card", lambda device: CARD._replace(sm_count=114)),
         (winners, "card", lambda device: CARD._replace(driver="13.1")),
         (winners, "card", lambda device: None),
-        (winners, "_own_source", lambda: "another release"),
+        (toolchain, "source_digest", lambda: "another release"),
         (toolchain, "version", lambda wheel: "14.0"),
     ],
 )

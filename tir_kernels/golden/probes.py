@@ -13,9 +13,9 @@ from intrinsics import ptx
 from intrinsics.instruction import Instruction
 from intrinsics.probe import CHECKED, Probe
 
-from ..golden import expected
-from . import bounds
-from .cases import Case
+from ..conformance import bounds
+from ..conformance.cases import Case
+from . import expected
 
 
 def is_probe(func: tirx.PrimFunc) -> bool:
