@@ -50,7 +50,7 @@ def _has_wide_strides(parameter: Expr) -> bool:
 def widen_sizes(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """TVM's calling convention wants one type for a buffer's sizes and strides."""
     wide = [parameter for parameter in func.params if _has_wide_strides(parameter)]
-    narrow = {var for buffer in wide for var in ir.find(buffer.shape, tirx.Var)}
+    narrow = [var for buffer in wide for var in ir.find(buffer.shape, tirx.Var)]
     sizes = {var: tirx.Var(var.name, "int64") for var in narrow}
     casts = {old: new.astype("int32") for old, new in sizes.items()}
 

@@ -9,11 +9,14 @@ from tvm.script import tirx as T
 from typer.testing import CliRunner
 
 import tir_kernels as tirk
+from schedules.lowering.workspace import widen_sizes
 from tests.schedules.small import small
 from tests.tir_kernels.samples import integers, product
 from tir_kernels.cli import app
 from tir_kernels.inspection.export import export
 from tir_kernels.inspection.subject import Subject
+from tir_kernels.programs.arrays import BATCHED
+from tir_kernels.programs.dense import dense
 from tir_kernels.runtime import backends
 from tir_kernels.runtime.host import Host
 
@@ -114,3 +117,9 @@ def test_run_takes_a_batch_and_says_what_it_chose_for_the_gpu(monkeypatch):
     assert said["schedule"].startswith("wgmma:tile=64x16")
     assert "2 tiles" in said["reason"]
     assert "132 SMs" in said["reason"]
+
+
+def test_the_host_function_does_not_depend_on_where_its_variables_were_allocated():
+    """The tuner knows a kernel by a digest that includes the host code."""
+    programs = [dense(tirk.Problem(batch=2), BATCHED) for _ in range(8)]
+    assert len({widen_sizes(program).script() for program in programs}) == 1
