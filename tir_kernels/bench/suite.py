@@ -42,7 +42,8 @@ def measure(
     tasks = [(problem, schedule, checked, routings[name]) for name, problem in lines.items()]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     jobs = max(1, min(len(lines), len(os.sched_getaffinity(0)), memory // _WORKER_BYTES))
-    with Workers(jobs) as workers:
+    # No time limit: the wait for the GPU lock has none, and `prepare` ends a kernel that hangs.
+    with Workers(jobs, seconds_per_task=None) as workers:
         outcomes = dict(zip(lines, workers.map(prepare, tasks), strict=True))
     # The workers have left their builds in the cache.
     kernels = {

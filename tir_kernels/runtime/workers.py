@@ -119,7 +119,7 @@ class Worker:
 class Workers:
     """Use it in a `with`. Processes start when first needed, and serve every later `map`."""
 
-    def __init__(self, jobs: int | None = None, seconds_per_task: float = 300) -> None:
+    def __init__(self, jobs: int | None = None, seconds_per_task: float | None = 300) -> None:
         self._workers = [Worker() for _ in range(jobs or len(os.sched_getaffinity(0)))]
         self._threads = ThreadPoolExecutor(len(self._workers))
         self._seconds = seconds_per_task

@@ -11,9 +11,10 @@ from tir_kernels.bench import baselines, race
 from tir_kernels.cli import app, grouped, tropical
 from tir_kernels.golden.grouped import offsets_for
 from tir_kernels.runtime import backends
-from tir_kernels.runtime.workers import Workers
+from tir_kernels.runtime.workers import Lost, Worker, Workers
 
 SECONDS = {None: 1, baselines.GROUPED_MM: 3, baselines.LOOP: 2, baselines.COMPILED: 5}
+REAL_MAP = Workers.map
 
 
 @pytest.fixture
@@ -58,6 +59,15 @@ def test_tropical_rates_count_steps_and_bytes(raced, monkeypatch):
     assert (row["terasteps"], row["terabytes"]) == (5 * 16**3 / 1e12, 5 * 3 * 1024 / 1e12)
     assert (row["vs_baseline"], raced[0].problem["semiring"]) == (5, "min-plus")
     assert "torch.compile" not in bench("tropical --only batch-16 --no-baseline --no-check")
+
+
+def test_a_line_that_waits_an_hour_for_the_gpu_lock_is_not_taken_for_hung(raced, monkeypatch):
+    def after_an_hour(_, work, task, seconds):
+        return Lost("no result", "hung") if seconds and seconds < 3600 else work(task, "sim")
+
+    monkeypatch.setattr(Workers, "map", REAL_MAP)
+    monkeypatch.setattr(Worker, "call", after_an_hour)
+    assert json.loads(bench("tropical --only batch-16 --no-check --json"))["ok"]
 
 
 def test_routings_share_out_every_row():
