@@ -1,6 +1,7 @@
 """What was written against a release, or stored by one, still works.
 
-A release's own commands made the files here. Add one for each new format, and never remake one.
+A release's own commands made the saved build and the database here. Add one for each new format,
+and never remake one.
 """
 
 import json
