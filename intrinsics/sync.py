@@ -215,6 +215,16 @@ class WarpUniform(Primitive):
 
 
 @dataclass(frozen=True)
+class ElectOne(Sm90Primitive):
+    """1 in one lane of the warp. Under any other test, ptxas puts a loop around each TMA copy."""
+
+    name = "elect_one"
+    operands = (Operand("elected", "int32", "result"),)
+    asm = "{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.s32 $elected, 1, 0, one; }"
+    touches_memory = False
+
+
+@dataclass(frozen=True)
 class ShuffleXor(Primitive):
     """The value of the lane whose number differs from this one's in these bits."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,8 +24,8 @@ from ..golden import grouped, inputs, tropical
 from ..runtime import driver, launch
 from ..runtime.driver import call
 
-BURST_SECONDS = 0.02
-REST_SECONDS = 0.1
+BURST_SECONDS = float(os.environ.get("TIRK_BURST_MS", 20)) / 1e3
+REST_SECONDS = 5 * BURST_SECONDS
 L2_MULTIPLE = 3
 MAX_LAUNCHES = 1000
 # A prime number of random values, repeated; no two rows of a matrix then start alike.

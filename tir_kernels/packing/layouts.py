@@ -13,6 +13,7 @@ from ..programs.quantized import (
     E5M3_SHORTFALL,
     SLAB_ROWS,
     SLAB_WORDS,
+    SMALL_SCALE,
     Format,
     Stored,
 )
@@ -63,7 +64,7 @@ def rearranged(plain: Plain) -> tuple[Format, Stored]:
         zeros = None
     if zeros is not None:
         zeros = _by_columns(zeros.astype(np.int8))
-    factors, length, is_wide = None, None, False
+    factors, length, is_wide, is_small = None, None, False, False
     if factor is not None:  # NVFP4
         codes, scales = _with_unsigned_scales(codes, scales.astype(np.float16), group)
         scale_type, length = E5M3, group
@@ -76,8 +77,9 @@ def rearranged(plain: Plain) -> tuple[Format, Stored]:
         is_wide = bool(
             ((sizes > 65504) | (sizes < _LEAST_IN_FLOAT16[scale_type]) & (sizes > 0)).any()
         )
+        is_small = code == "e2m1" and not is_wide and bool((sizes <= SMALL_SCALE).all())
     has = zeros is not None, factors is not None, order is not None
-    stored_as = Format(code, length, scale_type, *has, is_wide)
+    stored_as = Format(code, length, scale_type, *has, is_wide, is_small)
     return stored_as, Stored(
         _in_thread_order(codes, stored_as),
         _by_columns(scales) if scale_type else None,

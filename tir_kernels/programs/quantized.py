@@ -26,6 +26,8 @@ SLAB_ROWS, SLAB_WORDS = 16, 128
 E5M3, E5M3_PER_WORD = "e5m3", 4
 # Such weights are decoded this much too small, which saves a product. `factors` make up for it.
 E5M3_SHORTFALL = 2**7
+# A scale up to this stays finite when it takes over the factor that e2m1's moved bits lack.
+SMALL_SCALE = 2
 
 
 class Format(NamedTuple):
@@ -33,7 +35,7 @@ class Format(NamedTuple):
 
     A weight is (code - zero) * scale * factor. Scales and zero points are for `group` entries of a
     row, or for all of it, and factors for a row. With `is_sorted`, K is stored in another order.
-    With `is_wide`, some scale lies outside float16's range.
+    With `is_wide`, some scale lies outside float16's range; with `is_small`, none is above 2.
     """
 
     code: str
@@ -43,6 +45,7 @@ class Format(NamedTuple):
     has_factors: bool = False
     is_sorted: bool = False
     is_wide: bool = False
+    is_small: bool = False
 
     @property
     def bits(self) -> int:
@@ -211,9 +214,11 @@ def weight(
     scale = stored.scales[(*expert, group, n)]
     if stored_as.is_wide and dtype == F16.carrier:
         return (value.astype("float32") * scale.astype("float32")).astype(dtype)
-    return value * (
-        scale if stored_as.scale_type == dtype else scale.astype("float32").astype(dtype)
-    )
+    scale = scale if stored_as.scale_type == dtype else scale.astype("float32").astype(dtype)
+    if stored_as.is_small:
+        missing = minifloats.rebias(E2M1, dtypes.parse(dtype))
+        return _moved_bits(code, dtype) * (scale * tirx.const(missing, dtype))
+    return value * scale
 
 
 def _code(stored_as: Format, codes: Any, expert: list[Expr], n: Expr, k: Expr) -> Expr:
@@ -229,11 +234,16 @@ def _nvfp4(code: Expr, scales: Expr, group: Expr, dtype: str) -> Expr:
     """Both factors are only moved bits, and their product is exact."""
     half = dtypes.parse(dtype)
     missing = minifloats.rebias(E2M1, half)
-    small = minifloats.value(E2M1, code).astype(dtype) * tirx.const(1 / missing, dtype)
-    byte = scales.astype("uint32") >> (group % E5M3_PER_WORD * 8).astype("uint32") & _word(255)
     exponent = int(missing * minifloats.rebias(F16, half) / E5M3_SHORTFALL).bit_length() - 1
+    byte = scales.astype("uint32") >> (group % E5M3_PER_WORD * 8).astype("uint32") & _word(255)
     bits = byte * _word(1 << half.fraction_bits - 3) + _word(exponent << half.fraction_bits)
-    return small * tirx.reinterpret(dtype, bits.astype("uint16"))
+    return _moved_bits(code, dtype) * tirx.reinterpret(dtype, bits.astype("uint16"))
+
+
+def _moved_bits(code: Expr, dtype: str) -> Expr:
+    """What an e2m1 code reads as when its bits are put in the lowest exponents of a float."""
+    missing = minifloats.rebias(E2M1, dtypes.parse(dtype))
+    return minifloats.value(E2M1, code).astype(dtype) * tirx.const(1 / missing, dtype)
 
 
 def _word(number: int) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import tirx
 
 from intrinsics.archs import WARP, WARPGROUP
-from intrinsics.sync import SetMaxRegisters, WarpUniform
+from intrinsics.sync import ElectOne, SetMaxRegisters, WarpUniform
 
 from ... import ir, marks
 from ...errors import ScheduleError
@@ -30,9 +30,10 @@ def split_roles(launch: Stmt) -> Stmt:
                  for k_0 < ...:
                    wgmma_commit()
                else:
-                 if thread == 256:
-                   for k_0 < ...:
-                     tma_load_2d(...)
+                 if thread // 32 == 8:
+                   if elect_one() != 0:
+                     for k_0 < ...:
+                       tma_load_2d(...)
     """
     roles = sorted({int(fill.value) for fill in launches.sections(launch, marks.PRODUCER)})
     if not roles:
@@ -61,13 +62,13 @@ def split_roles(launch: Stmt) -> Stmt:
     if launches.consumer_sets(launch) > 1:
         consume, prologue = alternate_tiles(consume, launch)
 
-    def is_in(role: int, first: int) -> ir.Expr:
-        return thread // apart == first // apart if role in teams else thread == first
+    def run_by(role: int, first: int) -> Stmt:
+        own = _slice(work.body, role)
+        if role in teams:
+            return ir.when(thread // apart == first // apart, own)
+        return ir.when(thread // WARP == first // WARP, ir.when(ElectOne()() != 0, own))
 
-    produce = [
-        ir.when(is_in(role, consumers + apart * place), _slice(work.body, role))
-        for place, role in enumerate(roles)
-    ]
+    produce = [run_by(role, consumers + apart * place) for place, role in enumerate(roles)]
     # Consumers first: the other way round, ptxas may serialise their wgmmas.
     is_consumer = WarpUniform()(thread) < consumers
     either = tirx.IfThenElse(is_consumer, ir.seq(more, consume), ir.seq(fewer, produce))

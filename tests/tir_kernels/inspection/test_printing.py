@@ -104,7 +104,7 @@ def test_the_top_kernel_is_short_and_says_each_thing_once():
 
 def test_comments_follow_the_operations():
     cuda = " ".join(build(fused.two_depths(), "wgmma").cuda.replace("//", "").split())
-    loads = re.findall(r"Producer \(thread \d+\): load \w+ and \w+ into (\w+ and \w+) by", cuda)
+    loads = re.findall(r"of warp \d+\): load \w+ and \w+ into (\w+ and \w+) by", cuda)
     assert len(set(loads)) == 2
     assert set(re.findall(r"until TMA has filled this stage of (\w+ and \w+)\.", cuda)) == {*loads}
 

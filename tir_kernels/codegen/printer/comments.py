@@ -12,7 +12,7 @@ from schedules.ir.printing import joined
 from . import syntax as c
 from .origins import does_work
 from .plan import Plan
-from .syntax import Expr, Stmt, Symbol
+from .syntax import Stmt, Symbol
 
 _MOVES = {
     copies.TmaLoad: "load {reads} into {writes} by TMA",
@@ -113,7 +113,7 @@ def annotate(body: list[Stmt], plan: Plan, threads: int) -> list[Role]:
                 each for each in stmt.orelse if each.kind == "if" and each.exprs[0].op == "=="
             ):
                 issues = any(isinstance(x.primitive, Instruction) for x in c.walk([own]))
-                thread = _threads(own.exprs[0])
+                thread = _threads(own)
                 roles.append(([own], _role("MMA issuer" if issues else "Producer", thread, [own])))
             for block, role in roles:
                 heading = f"{role.name} ({role.threads}): {_sentence(role.work)}"
@@ -123,9 +123,12 @@ def annotate(body: list[Stmt], plan: Plan, threads: int) -> list[Role]:
     return [_role("All threads", f"threads 0 to {threads - 1}", body)]
 
 
-def _threads(test: Expr) -> str:
-    """Who passes a role's test: `thread == n` is one thread, and `thread / size == n` a team."""
+def _threads(role: Stmt) -> str:
+    """Who passes a role's test, `thread == n` or `thread / size == n`, and any election inside."""
+    (test,), inner = role.exprs, role.body[0]
     team, number = test.args[0], c.constant(test.args[-1]) or 0
+    if inner.kind == "if" and any(x.value == sync.ElectOne.name for x in inner.exprs[0].args):
+        return f"one thread of warp {number}"
     size = c.constant(team.args[-1]) if team.op in ("/", ">>") else None
     if size is None:
         return f"thread {number}"

@@ -9,7 +9,7 @@
 //   A CTA has 256 threads, and each step takes 64 of M, 32 of N and 64 of K.
 //   It multiplies with wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16.
 //   The pipeline of A_tile and B_tile has 4 stages, filled by TMA.
-//   Its roles are Consumers (threads 0 to 127) and Producer (thread 128).
+//   Its roles are Consumers (threads 0 to 127) and Producer (one thread of warp 4).
 //   Tiles are taken in bands of 8, so that they share their operands in L2.
 //   CTAs are persistent: each takes tile after tile.
 //
@@ -263,35 +263,38 @@ extern "C" __global__ void __launch_bounds__(256, 1) main_kernel(const __grid_co
     }
     if (thread % 32 == 0) tma_store_wait_read_0();  // Wait until the TMA stores have read C_staging.
   } else {
-    // Producer (thread 128): load A and B into A_tile and B_tile by TMA.
-    if (thread == 128) {
-      // A persistent CTA takes one tile in each wave.
-      for (int wave = 0; wave < wave_count(sm_count, M, groups, N, block_index); ++wave) {
-        int tile;
-        find_group(offsets, wave, sm_count, block_index, group, groups, M, N, tiles_passed, tile);
-        if (group < groups) {
-          const int g = group;
-          int group_start;
-          int group_end;
-          int group_used;
-          int i_tile;
-          int j_tile;
-          locate_tile(offsets, g, M, groups, tile, tiles_passed, N, group_start, group_end, group_used, i_tile, j_tile);
+    // Producer (one thread of warp 4): load A and B into A_tile and B_tile by TMA.
+    if (thread >> 5 == 4) {
+      if (elect_one() != 0) {
+        // A persistent CTA takes one tile in each wave.
+        for (int wave = 0; wave < wave_count(sm_count, M, groups, N, block_index); ++wave) {
+          int tile;
+          find_group(offsets, wave, sm_count, block_index, group, groups, M, N, tiles_passed, tile);
+          if (group < groups) {
+            const int g = group;
+            int group_start;
+            int group_end;
+            int group_used;
+            int i_tile;
+            int j_tile;
+            locate_tile(offsets, g, M, groups, tile, tiles_passed, N, group_start, group_end, group_used, i_tile,
+                j_tile);
 
-          // Mainloop: in each step, load A and B into A_tile and B_tile by TMA.
-          for (int k_step = 0; k_step < k_step_count(i_tile, group_start, group_used, K); ++k_step) {
-            // Wait until the consumers have read this stage of A_tile and B_tile.
-            mbarrier_wait(empty[write_slot], write_phase);
-            mbarrier_expect(full[write_slot], STAGE_BYTES);
-            const int A_tile_address = A_tile.at(write_slot * A_TILE_STAGE_BYTES);
-            const int A_row = i_tile * TILE_M + group_start;
-            tma_load_2d(A_tile_address, &A_map, k_step * TILE_K, A_row, full[write_slot]);
-            const int B_tile_address = B_tile.at(write_slot * B_TILE_STAGE_BYTES);
-            tma_load_3d(B_tile_address, &B_map, k_step * TILE_K, j_tile * TILE_N, g, full[write_slot]);
-            write_slot += 1;
-            if (write_slot == STAGES) {
-              write_slot = 0;
-              write_phase ^= 1;
+            // Mainloop: in each step, load A and B into A_tile and B_tile by TMA.
+            for (int k_step = 0; k_step < k_step_count(i_tile, group_start, group_used, K); ++k_step) {
+              // Wait until the consumers have read this stage of A_tile and B_tile.
+              mbarrier_wait(empty[write_slot], write_phase);
+              mbarrier_expect(full[write_slot], STAGE_BYTES);
+              const int A_tile_address = A_tile.at(write_slot * A_TILE_STAGE_BYTES);
+              const int A_row = i_tile * TILE_M + group_start;
+              tma_load_2d(A_tile_address, &A_map, k_step * TILE_K, A_row, full[write_slot]);
+              const int B_tile_address = B_tile.at(write_slot * B_TILE_STAGE_BYTES);
+              tma_load_3d(B_tile_address, &B_map, k_step * TILE_K, j_tile * TILE_N, g, full[write_slot]);
+              write_slot += 1;
+              if (write_slot == STAGES) {
+                write_slot = 0;
+                write_phase ^= 1;
+              }
             }
           }
         }

@@ -8,7 +8,7 @@
 //   A CTA has 384 threads, and each step takes 128 of M, 256 of N and 64 of K.
 //   It multiplies with wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16.
 //   The pipeline of A_tile and B_tile has 4 stages, filled by TMA.
-//   Its roles are Consumers (threads 0 to 255) and Producer (thread 256).
+//   Its roles are Consumers (threads 0 to 255) and Producer (one thread of warp 8).
 //   2 neighbouring CTAs of a cluster share the tiles that they both need.
 //   Tiles are taken in bands of 8, so that they share their operands in L2.
 //   CTAs are persistent: each takes tile after tile.
@@ -226,33 +226,35 @@ extern "C" __global__ void __launch_bounds__(384, 1) main_kernel(const __grid_co
   } else {
     lower_registers_to_40();
 
-    // Producer (thread 256): load A and B into A_tile and B_tile by TMA.
-    if (thread == 256) {
-      // A persistent CTA takes one tile in each wave.
-      for (int wave = 0; wave < wave_count(sm_count, M, N, block_index); ++wave) {
-        int i_tile;
-        int j_tile;
-        locate_tile(block_index, wave, sm_count, M, N, i_tile, j_tile);
+    // Producer (one thread of warp 8): load A and B into A_tile and B_tile by TMA.
+    if (thread >> 5 == 8) {
+      if (elect_one() != 0) {
+        // A persistent CTA takes one tile in each wave.
+        for (int wave = 0; wave < wave_count(sm_count, M, N, block_index); ++wave) {
+          int i_tile;
+          int j_tile;
+          locate_tile(block_index, wave, sm_count, M, N, i_tile, j_tile);
 
-        // Mainloop: in each step, load A and B into A_tile and B_tile by TMA.
-        for (int k_step = 0; k_step < ceil_div<TILE_K>(K); ++k_step) {
+          // Mainloop: in each step, load A and B into A_tile and B_tile by TMA.
+          for (int k_step = 0; k_step < ceil_div<TILE_K>(K); ++k_step) {
+            // Wait until the consumers of the cluster have read this stage of A_tile and B_tile.
+            mbarrier_wait(empty[write_slot], write_phase);
+            mbarrier_expect(full[write_slot], STAGE_BYTES);
+            const int A_tile_address = A_tile.at(write_slot * A_TILE_STAGE_BYTES);
+            const int A_row = i_tile * CLUSTER_TILE_M + cluster_rank() * 128;
+            tma_load_2d(A_tile_address, &A_map, k_step * TILE_K, A_row, full[write_slot]);
+            const int B_tile_address = B_tile.at(write_slot * B_TILE_STAGE_BYTES + cluster_rank() * B_TILE_RANK_BYTES);
+            const int B_row = j_tile * TILE_N + cluster_rank() * 128;
+            tma_load_2d_multicast(B_tile_address, &B_map, k_step * TILE_K, B_row, full[write_slot], 3);
+            next_stage(write_slot, write_phase);
+          }
+        }
+        #pragma unroll
+        for (int slot = 0; slot < STAGES; ++slot) {
           // Wait until the consumers of the cluster have read this stage of A_tile and B_tile.
           mbarrier_wait(empty[write_slot], write_phase);
-          mbarrier_expect(full[write_slot], STAGE_BYTES);
-          const int A_tile_address = A_tile.at(write_slot * A_TILE_STAGE_BYTES);
-          const int A_row = i_tile * CLUSTER_TILE_M + cluster_rank() * 128;
-          tma_load_2d(A_tile_address, &A_map, k_step * TILE_K, A_row, full[write_slot]);
-          const int B_tile_address = B_tile.at(write_slot * B_TILE_STAGE_BYTES + cluster_rank() * B_TILE_RANK_BYTES);
-          const int B_row = j_tile * TILE_N + cluster_rank() * 128;
-          tma_load_2d_multicast(B_tile_address, &B_map, k_step * TILE_K, B_row, full[write_slot], 3);
           next_stage(write_slot, write_phase);
         }
-      }
-      #pragma unroll
-      for (int slot = 0; slot < STAGES; ++slot) {
-        // Wait until the consumers of the cluster have read this stage of A_tile and B_tile.
-        mbarrier_wait(empty[write_slot], write_phase);
-        next_stage(write_slot, write_phase);
       }
     }
   }

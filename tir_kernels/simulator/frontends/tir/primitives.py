@@ -35,6 +35,9 @@ def expression(c: Context, record: Primitive, given: dict[str, Any]) -> Evaluate
             return c.apply(partial(pack_pair, dtype.numpy), given["low"], given["high"])
         case sync.WarpUniform():
             return shuffled(c, "idx", warps.ALL_LANES, given["value"], u32(0), u32(WARP))
+        case sync.ElectOne():
+            c.together(warps.ALL_LANES)
+            return c.step(lambda g: warps.elect(g, warps.ALL_LANES)[1].astype(np.int32))
         case sync.ShuffleXor():
             return shuffled(c, "bfly", warps.ALL_LANES, given["value"], given["bits"], u32(WARP))
     return own_models.expression(c, record, given)
