@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from intrinsics.archs import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_SM, WARPGROUP, Arch
+from intrinsics.descriptors import SWIZZLES
 
 Count = Any
 
@@ -38,10 +39,27 @@ def shared_bytes(arch: Arch, ctas_per_sm: int = 1) -> int:
 
 
 def stages_that_fit(
-    arch: Arch, stage_bytes: Count, beside: int = 2 * STAGING_PER_WARPGROUP
+    arch: Arch, stage_bytes: Count, beside: int = 2 * STAGING_PER_WARPGROUP, ctas_per_sm: int = 1
 ) -> Count:
     """`beside` is what else takes shared memory: by default a TMA store of two warpgroups."""
-    return (shared_bytes(arch) - beside - BARRIER_BYTES) // stage_bytes
+    return (shared_bytes(arch, ctas_per_sm) - beside - BARRIER_BYTES) // stage_bytes
+
+
+def piece_bytes(columns: int, itemsize: int) -> int:
+    """The width of the pieces in which a tile is staged; 0 if it has no swizzle.
+
+    Where equal pieces of 16-bit results would be under 64 bytes, the last is narrower instead.
+    """
+    widest = max(width for width in SWIZZLES if not width or columns * itemsize % width == 0)
+    return SWIZZLES[-1] if itemsize == 2 and widest < 64 < columns else widest
+
+
+def staging_bytes(rows: int, columns: int, itemsize: int) -> int:
+    """What the TMA store of a wgmma tile takes, with as many consumers as the recipe gives it."""
+    bands, width = rows // (4 * WARP_ROWS), piece_bytes(columns, itemsize) or 16
+    consumers = next((n for n in (2, 3) if bands % n == 0), 1)
+    pieces = bands // consumers * -(-columns * itemsize // width)
+    return consumers * 4 * (2 - pieces % 2) * WARP_ROWS * width
 
 
 def inbox_bytes(rows: Count, columns: Count, parts: Count) -> Count:

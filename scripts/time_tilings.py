@@ -33,6 +33,8 @@ from tir_kernels.runtime.workers import Lost, Workers
 BURST_SECONDS, MOST_CALLS, BURSTS = 2e-4, 32, 2
 CANDIDATES, KERNELS_A_TASK, HUNG_SECONDS = 24, 8, 30
 BASELINE = "cuBLAS"
+# The host needs this long to queue a burst, whose time would otherwise include the wait.
+HEAD_START_CYCLES = 400_000
 # What each worker has for operands, for results and for workspace.
 POOL_BYTES = (9 * 2**28, 2**29, 2**29)
 # Of the largest result. Any sum that lacks a step, or has one twice, is further off.
@@ -102,6 +104,7 @@ class Bench:
         with method.captured(enqueue, count) as graph:
             for _ in range(BURSTS):
                 time.sleep(guess * (count == 1))  # or the card's power would lower its clock
+                torch.cuda._sleep(HEAD_START_CYCLES)
                 self.spoiler.view(torch.int32).amax()
                 if count > 1:
                     enqueue(-1)

@@ -11,11 +11,13 @@ from intrinsics.archs import Arch
 from intrinsics.dtypes import F32, F64, TF32, TF32X3, DType
 
 from ..problem import GROUPED, TROPICAL, Problem
-from . import dense, tropical, wide
+from . import tropical
 from .choice import Choice
+from .ranking import Ranking
 
 __all__ = ["Choice", "choose", "ranked", "rejected"]
 
+MOST_RANKED = 64
 _NARROW_F64 = "mma:form=mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
 _MMA_BLOCK_BYTES = 97 * 1024
 
@@ -36,23 +38,25 @@ def ranked(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> l
     family = _family(TF32 if program.dtype == TF32X3 else program.dtype, arch)
     if program.op == GROUPED:
         return [_grouped(family, arch)]
-    if sm_count is None or not arch.has_wgmma:
-        return [family]
-    if family.spec != "wgmma":
-        return wide.ranked(program, sm_count)
-    return dense.ranked(program, arch, sm_count)
+    ranking = _ranking(program, arch, sm_count)
+    return ranking.ranked(MOST_RANKED) if ranking else [family]
 
 
 def rejected(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> list[Choice]:
     """Every candidate but the first of `ranked`, the nearest first. A `reason` says why it lost."""
+    if isinstance(program, Problem) and (ranking := _ranking(program, arch, sm_count)):
+        return ranking.rejected()
     first, *others = ranked(program, arch, sm_count)
-    if sm_count and first.cycles and first.spec.startswith("wgmma"):
-        return dense.rejected(program, arch, sm_count)
     return [
         replace(each, reason=f"an estimated {each.cycles / first.cycles:.2f}x the time")
         for each in others
         if each.cycles and first.cycles
     ]
+
+
+def _ranking(problem: Problem, arch: Arch, sm_count: int | None) -> Ranking | None:
+    is_fitted = sm_count and arch.has_wgmma and problem.op not in (GROUPED, TROPICAL)
+    return Ranking(problem, arch, sm_count) if sm_count and is_fitted else None
 
 
 @lru_cache

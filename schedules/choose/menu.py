@@ -17,9 +17,9 @@ def shortlist(cycles: Any, weights: Any, most: int, kept: list[int]) -> list[int
     losses = weights[:, None] * (regrets + 30 * regrets**2)
     listed = sorted({*kept, *map(int, cycles.argmin(axis=1))})
 
-    def loss_without(column: int) -> float:
-        return float(losses[:, [other for other in listed if other != column]].min(axis=1).sum())
-
     while len(listed) > most:
-        listed.remove(min((column for column in listed if column not in kept), key=loss_without))
+        own = losses[:, listed]
+        best, second = np.partition(own, 1, axis=1)[:, :2].T
+        missed = np.bincount(own.argmin(axis=1), second - best, len(listed))
+        del listed[np.where(np.isin(listed, kept), np.inf, missed).argmin()]
     return listed

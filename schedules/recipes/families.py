@@ -8,8 +8,9 @@ from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, resources
 from ..cost import WGMMA_ROWS
+from ..errors import ScheduleError
 from ..ir import epilogues
-from ..marks import AUTO, STAGES, THREADS, TMA
+from ..marks import AUTO, IN_CLUSTER, STAGES, THREADS, TMA
 from ..transforms.decodes import decoded_side
 from ..transforms.matmul import Matmul
 from .contractions import has_copiers
@@ -71,10 +72,11 @@ def wgmma(mm: Matmul, knobs: Knobs) -> None:
     if knobs.cluster != (1, 1):
         schedules.multicast(mm, cluster=(*knobs.cluster, 1)[:2])
     store = knobs.store or _best_store(mm, knobs, consumers[0] * consumers[1])
-    if knobs.by_warpgroup:
-        schedules.store(mm, THREADS if store == THREADS else TMA, store == DEFERRED, True)
-    elif store != THREADS:
-        schedules.store(mm, copy=TMA if knobs.store else AUTO, defer=store == DEFERRED)
+    if knobs.store == THREADS and knobs.by_warpgroup:
+        raise ScheduleError("by_warpgroup is a way to store by TMA; leave out store=threads")
+    if store != THREADS:
+        copy = TMA if knobs.store else AUTO
+        schedules.store(mm, copy, defer=store == DEFERRED, by_warpgroup=knobs.by_warpgroup)
     if knobs.overlap or knobs.late_release:
         schedules.overlap_launch(mm, knobs.late_release)
 
@@ -138,6 +140,8 @@ def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     if not ir.has_dense_rows(store.body.buffer):
         return THREADS
     if is_transposed and not knobs.by_warpgroup:
+        if knobs.split > 1 and knobs.through == IN_CLUSTER and knobs.tile[1] > 32:
+            return TMA
         has_weights = mm.decode is not None or mm.is_sparse
         # A narrow tile has little to store, and needs the room for its stages.
         return TMA if has_weights and knobs.tile[1] >= 128 and knobs.split == 1 else THREADS

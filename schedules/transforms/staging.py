@@ -135,8 +135,8 @@ def store(
     choice("copy", copy, (*marks.STORES, marks.AUTO))
     if defer and copy == marks.THREADS:
         raise ScheduleError('only a store with copy="tma" can be deferred')
-    if by_warpgroup and copy != marks.TMA:
-        raise ScheduleError('by_warpgroup needs a store with copy="tma"')
+    if by_warpgroup and copy == marks.THREADS:
+        raise ScheduleError('by_warpgroup needs a store with copy="tma" or "auto"')
     rows = mm.sch.get_loops(mm.epilogue)[-2]
     if mm.sch.get(rows).thread_binding is not None:
         raise ScheduleError(

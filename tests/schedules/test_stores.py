@@ -34,7 +34,7 @@ def test_a_group_may_end_in_a_last_piece(backend):
     [
         ("tile=64x64x32", "a transposed tile"),
         ("tile=64x64x32,swap=on,split=2,through=cluster", "isn't split in a cluster"),
-        ("tile=64x64x32,swap=on,store=threads", 'copy="tma"'),
+        ("tile=64x64x32,swap=on,store=threads", "leave out store=threads"),
     ],
 )
 def test_a_warpgroup_stages_only_what_it_can(knobs, reason):

@@ -18,7 +18,7 @@ from intrinsics.descriptors import SWIZZLES
 from intrinsics.sync import NamedSync, ProxyFence, WarpSync
 from intrinsics.tensor_intrins import SHARED
 
-from ... import ir, marks
+from ... import ir, marks, resources
 from ...errors import ScheduleError
 from ...ir import Buffer, Expr, Stmt, launches
 from ...ir.fragments import Distributed
@@ -55,8 +55,8 @@ class Staging:
         swizzle = max(width for width in SWIZZLES if not width or columns * itemsize % width == 0)
         if view is not None:
             swizzle = _widest_box(view, origin, swizzle)
-        elif str(output.dtype) in PACKED_TYPES and swizzle < 64 < columns:
-            swizzle = SWIZZLES[-1]
+        elif str(output.dtype) in PACKED_TYPES:
+            swizzle = resources.piece_bytes(columns, itemsize)
         width, team = (swizzle or ALIGNMENT) // itemsize, WARP
         if marks.BY_WARPGROUP in work.op.stmt.annotations:
             is_apart = work.held.layout.threads == WARP or ir.annotated(launch, marks.WARPS_APART)

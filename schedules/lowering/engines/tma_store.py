@@ -72,6 +72,8 @@ def _lower_if_able(
     try:
         lowered = _lower(launch, loop, work, view)
     except ScheduleError:
+        if marks.BY_WARPGROUP in loop.annotations:
+            raise
         return None
     return lowered if fits(lowered, arch) else None
 
