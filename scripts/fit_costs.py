@@ -129,7 +129,8 @@ def main() -> None:
             to_best, to_baseline = zip(*ratios, strict=True)
             print(
                 f"{dtype}, {len(ratios)} left out: {geometric_mean(to_best):.3f} of the best (least"
-                f" {min(to_best):.2f}), {geometric_mean(to_baseline):.3f}x cuBLAS (least {min(to_baseline):.2f})"
+                f" {min(to_best):.2f}), {geometric_mean(to_baseline):.3f}x cuBLAS"
+                f" (least {min(to_baseline):.2f})"
             )
         constants[model.name] = Table(model, own).fitted(trial)
     ranking.CONSTANTS.write_text(json.dumps(constants, indent=2) + "\n")

@@ -13,6 +13,7 @@ from tvm import tirx
 from intrinsics import archs
 from intrinsics.archs import Arch
 from schedules import Pass, choose, recipes
+from schedules.errors import ScheduleError
 from schedules.lowering import driver
 from schedules.transforms.narrow_types import narrow_parameters, on_bytes
 from schedules.transforms.versions import overwritten, single_assignment
@@ -118,16 +119,23 @@ def build(
     if arch is None:
         arch = (problem and problem.arch) or backends.default_arch()
     arch = archs.parse(arch)
+    added = (passes,) if isinstance(passes, Pass) else tuple(passes)
+    if strays := [each for each in added if not isinstance(each, Pass)]:
+        raise TypeError(f"passes takes schedules.Pass(name, run), not {strays[0]!r}")
     if schedule is None and (problem or not driver.has_threads(source)):
-        schedule = best(problem or single_assignment(on_bytes(source)), arch).spec
+        loops = problem or single_assignment(on_bytes(source))
+        *fitted, last = choose.ranked(loops, arch, backends.sm_count(arch), most=1)[
+            : 1 if problem else 2
+        ]
+        for choice in fitted:
+            with suppress(ScheduleError):  # a function's epilogue may rule that tile out
+                return Kernel(source, recipes.resolve(choice.spec), arch, added)
+        schedule = last.spec
     if isinstance(schedule, str):
         schedule = recipes.resolve(schedule)
     if schedule is not None and not callable(schedule):
         kind = type(schedule).__name__
         raise TypeError(f"schedule must be a recipe's name or a function, and is a {kind}")
-    added = (passes,) if isinstance(passes, Pass) else tuple(passes)
-    if strays := [each for each in added if not isinstance(each, Pass)]:
-        raise TypeError(f"passes takes schedules.Pass(name, run), not {strays[0]!r}")
     return Kernel(source, schedule, arch, added)
 
 
@@ -135,7 +143,7 @@ def best(
     program: Problem | tirx.PrimFunc, arch: Arch, backend: str = "auto", device: int = 0
 ) -> choose.Choice:
     """The schedule to use when none is named, fitted to the GPU if one will run it."""
-    return choose.ranked(program, arch, backends.sm_count(arch, backend, device))[0]
+    return choose.ranked(program, arch, backends.sm_count(arch, backend, device), most=1)[0]
 
 
 def matmul_like(kernel: Kernel, sizes: Sizes, layout: str | None) -> Problem | None:

@@ -13,33 +13,36 @@ from intrinsics.dtypes import F32, F64, TF32, TF32X3, DType
 from ..problem import GROUPED, TROPICAL, Problem
 from . import tropical
 from .choice import Choice
+from .products import for_products
 from .ranking import Ranking
 
-__all__ = ["Choice", "choose", "ranked", "rejected"]
+__all__ = ["Choice", "choose", "for_products", "ranked", "rejected"]
 
-MOST_RANKED = 64
 _NARROW_F64 = "mma:form=mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
 _MMA_BLOCK_BYTES = 97 * 1024
 
 
 def choose(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> str:
-    return ranked(program, arch, sm_count)[0].spec
+    return ranked(program, arch, sm_count, most=1)[0].spec
 
 
-def ranked(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> list[Choice]:
+def ranked(
+    program: Problem | Any, arch: Arch, sm_count: int | None = None, most: int = 64
+) -> list[Choice]:
     """Schedules for a Problem or a user's prim_func, best first.
 
-    Tiles are fitted to a Problem's shape, if there is a GPU whose `sm_count` they can fill.
+    Tiles are fitted to fixed sizes, if there is a GPU whose `sm_count` they can fill. A function's
+    epilogue may rule a tile out, so its list ends with the plain recipe.
     """
     if not isinstance(program, Problem):
-        return [_for_function(program, arch)]
+        return _for_function(program, arch, sm_count, most)
     if program.op == TROPICAL and arch.has_cp_async:
         return tropical.ranked(program, sm_count or 1, arch)
     family = _family(TF32 if program.dtype == TF32X3 else program.dtype, arch)
     if program.op == GROUPED:
         return [_grouped(family, arch)]
     ranking = _ranking(program, arch, sm_count)
-    return ranking.ranked(MOST_RANKED) if ranking else [family]
+    return ranking.ranked(most) if ranking else [family]
 
 
 def rejected(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> list[Choice]:
@@ -55,7 +58,7 @@ def rejected(program: Problem | Any, arch: Arch, sm_count: int | None = None) ->
 
 
 def _ranking(problem: Problem, arch: Arch, sm_count: int | None) -> Ranking | None:
-    is_fitted = sm_count and arch.has_wgmma and problem.op not in (GROUPED, TROPICAL)
+    is_fitted = arch.has_wgmma and problem.op not in (GROUPED, TROPICAL)
     return Ranking(problem, arch, sm_count) if sm_count and is_fitted else None
 
 
@@ -79,16 +82,25 @@ def _grouped(family: Choice, arch: Arch) -> Choice:
     return family
 
 
-def _for_function(func: Any, arch: Arch) -> Choice:
+def _for_function(func: Any, arch: Arch, sm_count: int | None, most: int) -> list[Choice]:
     from tvm import s_tir
 
     from ..transforms.decodes import decoded_side, with_named_decode
     from ..transforms.normal import as_matmul
     from ..transforms.recognise import find_matmul
     from ..transforms.tensorizing import computing
+    from .functions import problem_like
 
     mm = find_matmul(s_tir.Schedule(as_matmul(with_named_decode(func))))
     if arch.has_cp_async and decoded_side(mm) == "b" and mm.has_groups:
-        return Choice("mma", None, "only mma takes B from registers, and groups can't be swapped")
+        return [Choice("mma", None, "only mma takes B from registers, and groups can't be swapped")]
     forms = [form for form, _ in computing(mm, "mma") if not mm.scales or form.runs_on(arch)]
-    return _family(forms[0].a if forms else F32, arch)  # no instruction takes F32
+    family = _family(forms[0].a if forms else F32, arch)  # no instruction takes F32
+    like = problem_like(mm, arch) if sm_count and arch.has_wgmma else None
+    # The types alone don't tell whether tensor cores take the sum as it is written.
+    if not sm_count or not like or _family(like.dtype, arch) != family:
+        return [family]
+    if len(mm.products) == 1:
+        return [*ranked(like, arch, sm_count, most), family]
+    spec = for_products(like, len(mm.products), arch, sm_count)
+    return [Choice(spec, None, "fitted to the products' joint width"), family] if spec else [family]

@@ -7,7 +7,7 @@ from intrinsics.archs import Arch
 from intrinsics.dtypes import DType
 
 from .. import resources
-from ..cost import ROW_BYTES
+from ..cost import ROW_BYTES, usable_sms
 from ..problem import Shape
 
 _TOKEN_TILES = (8, 16, 32, 64, 128, 256)
@@ -48,24 +48,38 @@ def quantized(
     # A step's fixed cost shows when its wgmmas are narrow. Transposed codes take more registers.
     depth = {256: 64, 128: 128}.get(tokens, 256 if k >= _LEAST_DEPTH else 128)
     depth = 64 if is_transposed or bits > _MOST_BITS else depth
-    if tokens <= 16 and depth == 256 and enough <= tiles(64, tokens) <= (sm_count or 0):
-        return wgmma((64, tokens, 2 * depth), bits, arch)  # one wave, with no split
+
+    def parts(rows: int) -> int:
+        """For a cluster, of which fewer fit if it is large."""
+        most = _split(tiles(rows, tokens), k, sm_count)
+        fits = (
+            n for n in range(most, 1, -1) if tiles(rows, tokens) * n <= usable_sms(sm_count or 1, n)
+        )
+        return next(fits, 1)
+
     if tokens <= 16 and bits >= 8:  # only memory limits these
-        return wgmma((64, tokens, depth), bits, arch, _split(tiles(64, tokens), k, sm_count), 2)
-    # Adding up the parts of a split costs more with each token.
+        return wgmma((64, tokens, depth), bits, arch, parts(64))
+    if tokens <= 64 and parts(128) > 1:  # adding up the parts costs more with each token
+        return wgmma((128, tokens, depth), bits, arch, parts(128))
+    if tokens <= 16 and depth == 256 and tiles(128, tokens) <= (sm_count or 0):
+        return wgmma((64, tokens, 2 * depth), bits, arch)  # one wave, of up to two CTAs an SM
     rows = 64 if tokens > 16 and tiles(128, tokens) < enough else 128
-    return wgmma((rows, tokens, depth), bits, arch, _split(tiles(rows, tokens), k, sm_count))
+    return wgmma((rows, tokens, depth), bits, arch, parts(rows))
 
 
-def wgmma(tile: Shape, bits: float, arch: Arch, split: int = 1, ctas_per_sm: int = 1) -> str:
+def wgmma(tile: Shape, bits: float, arch: Arch, split: int = 1) -> str:
     """The tile is (weights' rows, tokens, K). The half bit more is for padding."""
     rows, tokens, depth = tile
     stage = int(depth * (rows * (bits + 0.5) / 8 + tokens * 2)) + 4 * rows
-    room = resources.shared_bytes(arch, ctas_per_sm) - 2 * resources.BARRIER_BYTES
-    room -= 2 * resources.STAGING_PER_WARPGROUP * (tokens >= 128 and split == 1)
-    stages = min(room // stage, _MOST_STAGES)
-    knobs = f"tile={rows}x{tokens}x{depth},stages={stages},split={split}"
-    return f"wgmma:{knobs},blocks_per_sm={ctas_per_sm}"
+    beside = resources.BARRIER_BYTES + resources.inbox_bytes(rows, tokens, split)
+    beside += 2 * resources.STAGING_PER_WARPGROUP * (tokens >= 128 and split == 1)
+    stages = min(resources.stages_that_fit(arch, stage, beside), _MOST_STAGES)
+    if tokens <= 16:  # with half of an SM's shared memory, a second CTA can start beside it
+        stages = min(stages, 3 if depth > 256 else 4 if depth > 128 else _MOST_STAGES)
+    spec = f"wgmma:tile={rows}x{tokens}x{depth},stages={stages},overlap=on"
+    if split > 1:
+        return f"{spec},split={split},through=cluster,store=threads"
+    return spec + ",persist=off" * (tokens <= 16)
 
 
 def _split(tiles: int, k: int, sm_count: int | None) -> int:

@@ -24,7 +24,10 @@ CONSTANTS = Path(__file__).with_name("constants.json")
 # However M varies, a given N and K get no more kernels than this.
 MOST_KERNELS = 16
 # They best serve these values of M, each octave of which counts alike, and M = N as one more.
-_HEIGHTS = (1, 8, 16, 24, *range(32, 256, 16), *range(256, 1024, 32), *range(1024, 3072, 64), *range(3072, 12289, 256))  # fmt: skip
+_HEIGHTS = (
+    *(1, 8, 16, 24, *range(32, 256, 16), *range(256, 1024, 32)),
+    *(*range(1024, 3072, 64), *range(3072, 12289, 256)),
+)
 _WEIGHTS = np.append(np.gradient(np.log2(_HEIGHTS)).clip(max=0.5), 1)
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.
@@ -75,7 +78,7 @@ class Ranking:
         self.scores[..., 0] = self._cycles[..., 0] * np.where(is_long, _MARGIN, 1)
 
     def ranked(self, most: int) -> list[Choice]:
-        """The first is the best of the few that serve every M. The others follow by their cycles."""
+        """The first is the best of the few that serve every M. The rest follow by their cycles."""
         first = self._first()
         others = [n for n in self._in_order(first)[: most - 1] if self.scores[n] < np.inf]
         return [self._choice(n, self._merit(n)) for n in (first, *others)]
@@ -83,6 +86,11 @@ class Ranking:
     def rejected(self) -> list[Choice]:
         first = self._first()
         return [self._choice(n, self._fault(n, first)) for n in self._in_order(first)]
+
+    def best(self, is_allowed: Callable[[Any], bool]) -> Any:
+        """The fastest such tiling, whether or not it is among the few that serve every M."""
+        in_order = (self._tilings[n] for n in np.argsort(self.scores, kind="stable"))
+        return next(filter(is_allowed, in_order))
 
     def _first(self) -> int:
         of_any_height = replace(self._problem, shape=(1, *self._problem.shape[1:]))

@@ -19,7 +19,7 @@ from ..marks import CP_ASYNC, IN_CLUSTER
 from ..transforms.decodes import decoded_side, has_sparse_operand
 from ..transforms.matmul import Matmul
 from ..transforms.staging import CHAINED_STAGES
-from ..transforms.tensorizing import computing, promotes
+from ..transforms.tensorizing import computing, has_fast_sums, promotes
 from ..transforms.tiling import padded_hidden
 from . import contractions
 from .knobs import Knobs
@@ -81,14 +81,16 @@ def _sparse(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> di
     depth = ROW_BYTES // ir.itemsize(mm.a)
     if family == "mma":
         return {"tile": (128, 128, depth)}
-    is_fp8 = "float8" in str(mm.a.dtype)  # its partial sums need registers too
-    tile = knobs.tile if "tile" in given else (256, 128, depth) if is_fp8 else (128, 256, depth)
+    # Partial sums need registers too. A narrower tile would wait for shared memory.
+    is_promoted = "float8" in str(mm.a.dtype) and not has_fast_sums(mm)
+    tile = knobs.tile if "tile" in given else (128, 192 if is_promoted else 256, depth)
+    most = 6 if is_promoted else knobs.stages
     rows, columns, depth = tile
     stage = depth * ((rows // 2 + columns) * ir.itemsize(mm.a)) + rows * depth // 8
     return {
         "tile": tile,
         "swap": decoded_side(mm) == "b",
-        "stages": max(2, min(knobs.stages, resources.stages_that_fit(SM_90A, stage, 0))),
+        "stages": max(2, min(most, resources.stages_that_fit(SM_90A, stage, 0))),
         "in_flight": 0 if knobs.a_source == "reg" else knobs.in_flight,
         "cluster": (1, 1) if "tile" in given else knobs.cluster,
     }
@@ -149,6 +151,8 @@ def _wgmma_tile(knobs: Knobs, asked: str | Form, form: Form, mm: Matmul) -> tupl
         return rows, CHAINED_COLUMNS, depth
     if promotes(mm, form):  # the partial sums need registers too, so they come in two halves
         rows, columns = columns, rows
+        # A step of 32-bit entries would otherwise be too short to hide its promotion.
+        depth *= 2 if ir.itemsize(mm.a) == 4 else 1
     elif form.d.bits == 16:
         rows *= 2
     columns //= _accumulators(mm)

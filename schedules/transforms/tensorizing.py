@@ -115,7 +115,11 @@ def promotes(mm: Matmul, form: Form) -> bool:
     if mm.scale_block or attrs.get(marks.PROMOTED_SUMS, False):
         return not isinstance(form, Tcgen05Form)
     is_short = form.warpgroup and form.a.is_fp8 and form.d.bits == 32
-    return is_short and not attrs.get(marks.FAST_SUMS, False)
+    return is_short and not has_fast_sums(mm)
+
+
+def has_fast_sums(mm: Matmul) -> bool:
+    return bool(mm.sch.mod[mm.sch.func_working_on].attrs.get(marks.FAST_SUMS, False))
 
 
 def computing(mm: Matmul, asked: str | Form) -> list[tuple[Form, Spelling]]:

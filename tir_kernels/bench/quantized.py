@@ -42,15 +42,17 @@ class Race:
     w: Callable[[Any], Any]
     operand: str
     is_decoded: bool = False
+    is_fast: bool = False
 
-    def relative_error(self, result: Any) -> float:
-        """Of sampled rows and columns. A result outside the golden's bound is a fault."""
+    def relative_error(self, result: Any, is_ours: bool = True) -> float:
+        """Of sampled rows and columns. One of ours outside the golden's bound is a fault."""
         rows, columns = (
             np.unique(np.linspace(0, n - 1, SAMPLES).astype(int)) for n in result.shape
         )
         x, w = self.x(rows).double().cpu().numpy(), self.w(columns).double().cpu().numpy()
         got, dtype = result[rows][:, columns].double().cpu().numpy(), _name(result.dtype)
-        if (wrong := golden.interval(x, w, self.operand, dtype, self.is_decoded).wrong(got)).any():
+        wrong = golden.interval(x, w, self.operand, dtype, self.is_decoded, self.is_fast).wrong(got)
+        if is_ours and wrong.any():
             raise KernelFault(f"{wrong.sum()} of {wrong.size} sampled results are wrong")
         return float(np.linalg.norm(got - x @ w.T) / np.linalg.norm(x @ w.T))
 
@@ -60,7 +62,8 @@ def race(kind: str, shape: Shape, device: str = "cuda") -> Race:
     if kind in KINDS:
         return _quantized(kind, shape, device)
     if kind.startswith("sparse-"):
-        return _sparse(_SPARSE_TYPES[kind.removeprefix("sparse-")], shape, device)
+        _, dtype, *accumulate = kind.split("-")
+        return _sparse(_SPARSE_TYPES[dtype], shape, device, *accumulate)
     return (_block_scaled if kind == "block-fp8" else _split)(shape, device)
 
 
@@ -76,8 +79,8 @@ def measure(kind: str, shape: Shape, schedule: str | None, check: bool) -> dict[
         warnings.warn(f"{own.baseline_name} can't run: {error}", RuntimeWarning, stacklevel=2)
         del calls[1:]
     else:
-        if check and kind == "tf32x3":
-            errors["baseline_error"] = own.relative_error(theirs)
+        if check and kind.startswith(("tf32x3", "sparse-e4m3")):
+            errors["baseline_error"] = own.relative_error(theirs, is_ours=False)
     ours, *others = seconds([*calls, *map(method.spaced, calls)] if calls[1:] else calls)
     if others:
         row |= {"baseline": own.baseline_name, "vs_baseline": others[0] / ours}
@@ -150,7 +153,7 @@ def _sparse_weights(dtype: Any, n: int, k: int, device: str) -> tuple[Any, Any]:
     return sparsify(dense), dense
 
 
-def _sparse(dtype: Any, shape: Shape, device: str) -> Race:
+def _sparse(dtype: Any, shape: Shape, device: str, accumulate: str | None = None) -> Race:
     m, n, k = shape
     (weight, dense), x = (
         _sparse_weights(dtype, n, k, device),
@@ -164,13 +167,23 @@ def _sparse(dtype: Any, shape: Shape, device: str) -> Race:
         found = torch._C._cusparselt.mm_search(packed, x.T, None, None, out_type, False)
         best = dict(zip(("alg_id", "split_k", "split_k_mode"), found, strict=False))
         others = _copies(packed, packed.nbytes, device)
-        return lambda number: torch._cslt_sparse_mm(others(number), x.T, out_dtype=out_type, **best)
+        return lambda number: (
+            torch._cslt_sparse_mm(others(number), x.T, out_dtype=out_type, **best).T
+        )
 
     def ours(schedule: str | None, number: int) -> Any:
-        return linear(x, weights(number), out=y, schedule=schedule)
+        return linear(x, weights(number), accumulate=accumulate, out=y, schedule=schedule)
 
     sides = (partial(lambda values, rows: values.float()[rows], each) for each in (x, dense))
-    return Race(ours, "cuSPARSELt", baseline, next(sides), next(sides), _name(dtype))
+    return Race(
+        ours,
+        "cuSPARSELt",
+        baseline,
+        next(sides),
+        next(sides),
+        _name(dtype),
+        is_fast=bool(accumulate),
+    )
 
 
 def _split(shape: Shape, device: str) -> Race:

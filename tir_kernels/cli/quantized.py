@@ -18,7 +18,8 @@ _BLOCK_SCALED = (
 _EVERY = [
     *((kind, (m, *layer)) for kind, ms in _HEIGHTS.items() for layer in _LAYERS for m in ms),
     *(("block-fp8", shape) for shape in _BLOCK_SCALED),
-    *((kind, (8192,) * 3) for kind in ("sparse-fp16", "sparse-int8", "sparse-e4m3", "tf32x3")),
+    *((f"sparse-{kind}", (8192,) * 3) for kind in ("fp16", "int8", "e4m3", "e4m3-fast")),
+    ("tf32x3", (8192,) * 3),
 ]
 LINES = {f"{kind}-{'x'.join(map(str, shape))}": (kind, shape) for kind, shape in _EVERY}
 
@@ -42,7 +43,7 @@ def quantized(
     """Check and time quantized, block-scaled, sparse and tf32x3 products. It needs torch.
 
     A line is named KIND-MxNxK. The kinds are int4, int8, mxfp4, nvfp4, block-fp8, sparse-fp16,
-    sparse-int8, sparse-e4m3 and tf32x3.
+    sparse-int8, sparse-e4m3, sparse-e4m3-fast and tf32x3.
     """
     from schedules import ScheduleError, recipes
 

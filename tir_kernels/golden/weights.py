@@ -11,7 +11,7 @@ from .expected import Interval
 
 
 def interval(
-    x: Array, w: Array, operand: str, out_dtype: str, is_decoded: bool = False
+    x: Array, w: Array, operand: str, out_dtype: str, is_decoded: bool = False, fast: bool = False
 ) -> Interval:
     """`x` and `w` are the true values, scales included, and `operand` is what tensor cores take.
 
@@ -23,7 +23,7 @@ def interval(
         exact = value.astype(np.float32) if inputs.is_float(out_dtype) else value
         exact = exact.astype(numpy_type(out_dtype)).astype(np.float64)
         return Interval(exact, exact)
-    error = size * bounds.sum_error(x.shape[-1], "float32", operand)
+    error = size * bounds.sum_error(x.shape[-1], "float32", operand, fast)
     if is_decoded:
         least = float(ml_dtypes.finfo(numpy_type(operand)).smallest_subnormal)
         error += size * inputs.epsilon(operand) + least * np.abs(left).sum(-1, keepdims=True)

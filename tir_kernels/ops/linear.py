@@ -30,6 +30,7 @@ def linear(
     activation: str | None = None,
     out_dtype: object = None,
     precision: object = None,
+    accumulate: str | None = None,
     out: Any = None,
     schedule: str | Schedule | None = None,
     backend: str = "auto",
@@ -37,17 +38,19 @@ def linear(
     """activation(x @ weight.T + bias), where `weight` is (N, K). It follows torch's autocast.
 
     The activation is "relu", "gelu" or "silu". It and the bias are applied to the unrounded sums.
-    `weight` may be `Quantized` or `Sparse`.
+    `weight` may be `Quantized` or `Sparse`. For `Sparse` fp8, `accumulate` is as `matmul`'s.
     """
+    if accumulate is not None and not isinstance(weight, Sparse):
+        raise ValueError("accumulate is for Sparse weights; leave it out, or use matmul")
     if isinstance(weight, Quantized | Sparse):
         from . import quantized, sparse
 
         if precision is not None:
             raise ValueError(f"precision is for float32 weights, not {weight}; leave it out")
-        own = quantized.Options(activation, out_dtype, schedule, backend)
+        own = activation, out_dtype, schedule, backend
         if isinstance(weight, Sparse):
-            return sparse.product(x, weight, bias, out, own)
-        return quantized.product(x, weight, bias, None, out, own)
+            return sparse.product(x, weight, bias, out, sparse.Options(*own, accumulate))
+        return quantized.product(x, weight, bias, None, out, quantized.Options(*own))
     options = activation, out_dtype, precision
     if is_traced(x, weight, bias) or is_under_autocast(x):
         from . import torch_linear

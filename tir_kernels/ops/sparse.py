@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from intrinsics.archs import Arch
 from schedules.choose import decoded
@@ -17,8 +17,15 @@ from ..runtime import arrays, backends
 from . import launching, linear, matmul
 from .dispatch import apart, calls
 from .operands import is_traced
-from .quantized import Options
 from .results import Result, require_beside
+
+
+class Options(NamedTuple):
+    activation: str | None
+    out_dtype: object
+    schedule: str | Schedule | None
+    backend: str
+    accumulate: str | None
 
 
 def product(x: Any, weight: Sparse, bias: Any, out: Any, options: Options) -> Any:
@@ -29,18 +36,25 @@ def product(x: Any, weight: Sparse, bias: Any, out: Any, options: Options) -> An
     return untraced(x, weight, bias, out, options)
 
 
-def types_of(x: str, weight: str, bias: str | None, activation: str | None, out: object) -> Problem:
+def types_of(
+    x: str,
+    weight: str,
+    bias: str | None,
+    activation: str | None,
+    out: object,
+    accumulate: str | None = None,
+) -> Problem:
     """Integers with a bias or an activation give float32 by default, as with scales."""
     linear.require_activation(activation)
     linear.require_bias_type(bias)
-    return matmul.types_of(x, weight, out, None, None, bool(bias or activation))
+    return matmul.types_of(x, weight, out, None, accumulate, bool(bias or activation))
 
 
 def untraced(x: Any, weight: Sparse, bias: Any, out: Any, options: Options) -> Any:
     given = x, weight._values, weight._metadata, bias, out, weight._k, *options
     if (known := calls["sparse"].repeat(given)) is not None:
         return known
-    activation, out_dtype, schedule, backend, _ = options
+    activation, out_dtype, schedule, backend, accumulate = options
     backends.require_known(backend)
     inputs, stored = arrays.view_of(x, "x"), [arrays.view_of(v, "weight") for v in given[1:3]]
     added = None if bias is None else arrays.view_of(bias, "bias")
@@ -49,7 +63,7 @@ def untraced(x: Any, weight: Sparse, bias: Any, out: Any, options: Options) -> A
     if added:
         require_beside(inputs, added, "bias", "x")
     result, layer = Result.of(out, "out", shape, inputs), Layer(added and added.dtype, activation)
-    types = types_of(inputs.dtype, stored[0].dtype, *layer[:2], result.dtype(out_dtype))
+    types = types_of(inputs.dtype, stored[0].dtype, *layer[:2], result.dtype(out_dtype), accumulate)
     output = result.typed(types.out_dtype.carrier)
     if 0 in shape:
         return output.finished(x)

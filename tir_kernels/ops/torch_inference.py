@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..packing.sparse import Sparse
 from . import linear, scaled_along_k, sparse
-from .quantized import Options
 from .torch_common import is_expressible, name_of, outside_graphs, refuse_tangents
 
 
@@ -24,8 +23,9 @@ def _sparse_linear(
     out_dtype: str | None,
     schedule: str | None,
     backend: str,
+    accumulate: str | None,
 ) -> Tensor:
-    options = Options(activation, out_dtype, schedule, backend)
+    options = sparse.Options(activation, out_dtype, schedule, backend, accumulate)
     return sparse.untraced(x, Sparse(values, metadata, k), bias, None, options)
 
 
@@ -33,17 +33,19 @@ def _sparse_linear(
 def _sparse_result(x: Tensor, values: Tensor, _: Any, bias: Any, k: int, *options: Any) -> Tensor:
     bias_shape, bias_type = (None, None) if bias is None else (tuple(bias.shape), bias.dtype)
     shape = linear.result_shape(tuple(x.shape), (values.shape[0], k), bias_shape)
-    types = sparse.types_of(*map(name_of, (x.dtype, values.dtype, bias_type)), *options[:2])
+    types = sparse.types_of(
+        *map(name_of, (x.dtype, values.dtype, bias_type)), *options[:2], options[-1]
+    )
     return x.new_empty(shape, dtype=getattr(torch, types.out_dtype.carrier))
 
 
-def sparse_linear(x: Any, weight: Sparse, bias: Any, out: Any, options: Options) -> Any:
-    activation, out_dtype, schedule, backend, _ = options
+def sparse_linear(x: Any, weight: Sparse, bias: Any, out: Any, options: sparse.Options) -> Any:
+    activation, out_dtype, schedule, backend, accumulate = options
     is_tensor = bias is None or isinstance(bias, Tensor)
     if not (is_expressible(x, weight._values, out, schedule) and is_tensor):
         return outside_graphs(sparse.untraced, x, weight, bias, out, options)
     refuse_tangents(x=x, bias=bias)
-    rest = weight._k, activation, name_of(out_dtype), schedule, backend
+    rest = weight._k, activation, name_of(out_dtype), schedule, backend, accumulate
     return _sparse_linear(x, weight._values, weight._metadata, bias, *rest)
 
 

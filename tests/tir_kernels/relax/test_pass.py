@@ -126,10 +126,10 @@ def test_each_height_gets_the_recipe_of_a_standalone_kernel():
         )
 
 
-def test_gated_products_take_one_wave_for_few_rows_and_are_never_split(assert_golden):
+def test_gated_products_are_swapped_for_few_rows_and_are_never_split(assert_golden):
     choices = chosen(gated, ("n", 4096), (14336, 4096), (14336, 4096), n=256)
     assert all(recipes.resolve(recipe).knobs.split == 1 for _, recipe in choices.ranges)
-    assert recipes.resolve(at(choices, 16)).knobs.tile == (64, 112, 64)
+    assert recipes.resolve(at(choices, 16)).knobs.tile == (64, 16, 64)
     (func,) = functions(fused(module(gated, (13, 128), (72, 128), (72, 128)))).values()
     assert_golden(func, at(choices, 16), arch=SM_90A)
 
