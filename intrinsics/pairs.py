@@ -62,3 +62,16 @@ class JoinHalves(Primitive):
 
     def simulate(self, low: Any, high: Any) -> Any:  # type: ignore[override]
         return low.astype(np.uint32) | high.astype(np.uint32) << 16
+
+
+@dataclass(frozen=True)
+class HighTwice(Primitive):
+    """A register's high half in both halves. Spelt so, and not as a shift, it costs nothing."""
+
+    name = "high_twice"
+    operands = (_RESULT, Operand("word", "uint32"))
+    asm = "{ .reg .b16 low, high; mov.b32 {low, high}, $word; mov.b32 $pair, {high, high}; }"
+    touches_memory = False
+
+    def simulate(self, word: Any) -> Any:  # type: ignore[override]
+        return (word >> np.uint32(16)) * np.uint32(0x10001)

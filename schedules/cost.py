@@ -19,7 +19,7 @@ WGMMA_ROWS = 64
 PANEL_COLUMNS = 64
 SUM_BYTES = 4
 # A cluster lies within one GPC, so those of over two CTAs leave some of 132 SMs idle.
-_SHARE_IN_CLUSTERS = {3: 126 / 132, 4: 120 / 132}
+_SHARE_IN_CLUSTERS = {3: 117 / 132, 4: 120 / 132}
 
 
 @dataclass(frozen=True)

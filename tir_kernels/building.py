@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache as once
 from functools import cached_property
 from typing import Any
@@ -48,6 +49,8 @@ class Build:
         arch: Arch,
         passes: Sequence[Pass] = (),
     ) -> None:
+        if isinstance(schedule, recipes.Spec):
+            schedule = replace(schedule, arch=arch)
         self._source, self.schedule, self.arch, self.passes = source, schedule, arch, passes
         self.problem = problem = source if isinstance(source, Problem) else None
         self.name = _name(schedule)

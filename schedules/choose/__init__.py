@@ -10,6 +10,7 @@ import intrinsics
 from intrinsics.archs import Arch
 from intrinsics.dtypes import F32, F64, TF32, TF32X3, DType
 
+from ..cost import ceil_div
 from ..problem import GROUPED, TROPICAL, Problem
 from . import tropical
 from .choice import Choice
@@ -42,7 +43,7 @@ def ranked(
     if program.op == GROUPED:
         return [_grouped(family, arch)]
     ranking = _ranking(program, arch, sm_count)
-    return ranking.ranked(most) if ranking else [family]
+    return ranking.ranked(most) if ranking else [_for_size(family, program, sm_count)]
 
 
 def rejected(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> list[Choice]:
@@ -80,6 +81,14 @@ def _grouped(family: Choice, arch: Arch) -> Choice:
     if family.spec == "mma" and arch.sm_shared_bytes >= 2 * _MMA_BLOCK_BYTES:
         return replace(family, spec="mma:blocks_per_sm=2")
     return family
+
+
+def _for_size(family: Choice, problem: Problem, sm_count: int | None) -> Choice:
+    """mma's own tile for 16-bit types is too large for a product that fills under two waves."""
+    m, n, _ = problem.shape
+    tiles = (problem.batch or 1) * ceil_div(m, 128) * ceil_div(n, 256)
+    is_small = family.spec == "mma" and problem.dtype.bits == 16 and tiles < 2 * (sm_count or 0)
+    return replace(family, spec="mma:tile=128x128x64") if is_small else family
 
 
 def _for_function(func: Any, arch: Arch, sm_count: int | None, most: int) -> list[Choice]:

@@ -14,6 +14,8 @@ _TOKEN_TILES = (8, 16, 32, 64, 128, 256)
 _MOST_STAGES = 8
 # Past so many bits a weight, groups are so small that a deep step's scales would spill.
 _MOST_BITS = 9
+# With fewer, a step twice as deep pays.
+_DEEP_BITS = 4.5
 # Each part of a split keeps so many entries of K.
 _LEAST_DEPTH = 1024
 # A tile is small enough once it gives work to this share of the SMs.
@@ -61,7 +63,12 @@ def quantized(
         return wgmma((64, tokens, depth), bits, arch, parts(64))
     if tokens <= 64 and parts(128) > 1:  # adding up the parts costs more with each token
         return wgmma((128, tokens, depth), bits, arch, parts(128))
-    if tokens <= 16 and depth == 256 and tiles(128, tokens) <= (sm_count or 0):
+    if (
+        tokens <= 16
+        and depth == 256
+        and bits < _DEEP_BITS
+        and tiles(128, tokens) <= (sm_count or 0)
+    ):
         return wgmma((64, tokens, 2 * depth), bits, arch)  # one wave, of up to two CTAs an SM
     rows = 64 if tokens > 16 and tiles(128, tokens) < enough else 128
     return wgmma((rows, tokens, depth), bits, arch, parts(rows))

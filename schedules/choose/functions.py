@@ -8,16 +8,14 @@ from math import prod
 from intrinsics.archs import Arch
 
 from .. import ir
-from ..ir import epilogues
-from ..ir.views import views
 from ..problem import Problem
-from ..transforms.decodes import decoded_side
 from ..transforms.matmul import Matmul
+from ..transforms.plainness import arrays_are_plain, types_are_plain
 
 
 def types_like(mm: Matmul, arch: Arch) -> Problem | None:
     """A dense problem with the product's types and layout, if there is one."""
-    if not mm.is_sum or mm.chained or mm.scales or mm.has_groups or decoded_side(mm):
+    if not types_are_plain(mm):
         return None
     k = mm.sch.get(mm.block).iter_vars[-1].var
     a, b = (ir.uses(load.indices[-1], k) for load in mm.operands())
@@ -32,11 +30,9 @@ def types_like(mm: Matmul, arch: Arch) -> Problem | None:
 
 def problem_like(mm: Matmul, arch: Arch) -> Problem | None:
     """With its sizes too. They must be fixed, and the operands and the result plain arrays."""
-    func = mm.sch.mod[mm.sch.func_working_on]
     batches = [axis.dom.extent for axis in mm.sch.get(mm.block).iter_vars[:-3]]
     sizes = [ir.static(extent) or 0 for extent in (*mm.extents, *batches)]
-    is_plain = not (views(func) or epilogues.columns(func) or epilogues.reductions(func))
-    like = types_like(mm, arch) if is_plain and all(sizes) else None
+    like = types_like(mm, arch) if arrays_are_plain(mm) and all(sizes) else None
     batch = prod(sizes[3:])
     try:
         return like and replace(like, shape=sizes[:3], batch=batch if batch > 1 else None)

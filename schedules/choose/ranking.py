@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from intrinsics.archs import Arch
-from intrinsics.dtypes import F32, F64, TF32
+from intrinsics.dtypes import F32, F64
 
 from ..cost import Work, stacked
 from ..problem import Problem
@@ -23,12 +23,14 @@ from .menu import shortlist
 CONSTANTS = Path(__file__).with_name("constants.json")
 # However M varies, a given N and K get no more kernels than this.
 MOST_KERNELS = 16
-# They best serve these values of M, each octave of which counts alike, and M = N as one more.
+# They best serve these values of M, each of which counts for its share of an octave.
 _HEIGHTS = (
     *(1, 8, 16, 24, *range(32, 256, 16), *range(256, 1024, 32)),
     *(*range(1024, 3072, 64), *range(3072, 12289, 256)),
 )
-_WEIGHTS = np.append(np.gradient(np.log2(_HEIGHTS)).clip(max=0.5), 1)
+_OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5)
+# M is mostly near N, or else a few tokens for a wide layer. Other heights count this much.
+_NEAR, _FEW_TOKENS, _WIDE_LAYER, _UNUSUAL = 4, 256, 2048, 0.1
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.
 _LONG_WAVES, _MARGIN = 3, 0.97
@@ -73,8 +75,7 @@ class Ranking:
         self._cycles, self._limits = model.estimate(work, every, sm_count, constants()[model.name])
         self._rules = model.tilings.exclusions(problem, work, every, sm_count)
         self.scores = np.where(reduce(np.logical_or, self._rules.values()), np.inf, self._cycles)
-        # tf32's results are too wide for the deferred store, which is much of that advantage.
-        is_long = (self._ctas[..., 0] >= _LONG_WAVES * sm_count) & (problem.dtype != TF32)
+        is_long = self._ctas[..., 0] >= _LONG_WAVES * sm_count
         self.scores[..., 0] = self._cycles[..., 0] * np.where(is_long, _MARGIN, 1)
 
     def ranked(self, most: int) -> list[Choice]:
@@ -129,5 +130,10 @@ class Ranking:
 
 @lru_cache(maxsize=1024)
 def _few(problem: Problem, arch: Arch, sm_count: int) -> list[int]:
-    heights = np.array([*_HEIGHTS, problem.shape[1]])[:, None]
-    return shortlist(Ranking(problem, arch, sm_count, heights).scores, _WEIGHTS, MOST_KERNELS, [0])
+    n = problem.shape[1]
+    heights = np.array([*_HEIGHTS, n])
+    is_usual = (heights * _NEAR >= n) & (heights <= n * _NEAR)
+    is_usual |= (heights <= _FEW_TOKENS) & (n >= _WIDE_LAYER)
+    weights = np.append(_OCTAVES, 0.5) * np.where(is_usual, 1, _UNUSUAL)
+    scores = Ranking(problem, arch, sm_count, heights[:, None]).scores
+    return shortlist(scores, weights, MOST_KERNELS, [0])

@@ -27,11 +27,11 @@ _LARGEST = {
     (F32, False): _Tiling((128, 64, 32), (16, 8), _BY_BITS),
     (S32, False): _Tiling((128, 64, 32), (16, 8), _UNROLLED),
     (F64, False): _Tiling((64, 64, 8), (8, 16), _UNROLLED + ",blocks_per_sm=3"),
-    (S64, False): _Tiling((64, 64, 16), (16, 16), _UNROLLED),
+    (S64, False): _Tiling((64, 64, 8), (8, 16), _UNROLLED + ",blocks_per_sm=3"),
     (F32, True): _Tiling((64, 64, 32), (8, 16), _BY_BITS),
     (S32, True): _Tiling((64, 64, 32), (8, 16), _UNROLLED),
     (F64, True): _Tiling((64, 64, 8), (8, 16), _UNROLLED + ",blocks_per_sm=3"),
-    (S64, True): _Tiling((128, 64, 16), (16, 16), _UNROLLED),
+    (S64, True): _Tiling((64, 64, 8), (16, 16), _UNROLLED + ",blocks_per_sm=2"),
 }
 # The first step compares floats in any case, so a shorter K doesn't repay the tests of signs.
 _LEAST_DEPTH_BY_BITS = 128
@@ -44,7 +44,7 @@ def ranked(problem: Problem, sm_count: int, arch: Arch = SM_90A) -> list[Choice]
         largest = largest._replace(knobs="")
     tilings = (
         largest,
-        _Tiling((64, 64, depth), (8, largest.threads[1]), efficiency=0.85),
+        _Tiling((64, 64, depth), (8, 16), _UNROLLED, efficiency=0.85),
         _Tiling((32, 32, depth), (8, 8), efficiency=0.55),
         _Tiling((16, 16, 16), (4, 4), share=4, efficiency=0.33),
     )

@@ -11,17 +11,17 @@ import numpy as np
 
 from intrinsics.archs import Arch
 from intrinsics.descriptors import LINES
-from intrinsics.dtypes import TF32X3
+from intrinsics.dtypes import TF32, TF32X3
 
 from .. import resources
-from ..cost import ROW_BYTES, WGMMA_ROWS, Count, Work, ceil_div, usable_sms
+from ..cost import ROW_BYTES, SUM_BYTES, WGMMA_ROWS, Count, Work, ceil_div, usable_sms
 from ..problem import Problem
 
 _WIDTHS = {
-    64: (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256),
-    128: (8, 16, 32, 48, 64, *range(80, 128, 8), *range(128, 257, 16), 320),
+    64: (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 160, 192, 256),
+    128: (8, 16, 32, 48, 64, *range(80, 128, 8), *range(128, 257, 16)),
     192: (64, 96, 112, 128, 144, 160, 176, 192),
-    256: (96, 112, 128, 144, 160, 176, 192),
+    256: (112, 128, 144, 160, 176, 192),
 }
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 _PARTS_IN_CLUSTER, _PARTS_IN_WORKSPACE = (2, 3, 4, 8), (4, 8, 16, 32, 64, 128)
@@ -63,6 +63,11 @@ class Tiling:
     def cluster_size(self) -> Count:
         return self.down * self.across * np.where(self.in_cluster, self.split, 1)
 
+    @property
+    def in_workspace(self) -> Count:
+        """Whether a second launch adds up the parts."""
+        return (self.split > 1) & np.logical_not(self.in_cluster)
+
     def ctas(self, work: Work) -> Count:
         """One for each part of each tile, with those that only fill up a cluster."""
         m, n = self.oriented(work.m, work.n)
@@ -75,9 +80,7 @@ class Tiling:
     def stores_by_threads(self, result_bytes: Count) -> Count:
         is_small = self.in_cluster & (self.rows * self.columns <= WGMMA_ROWS * NARROW * self.split)
         is_plain = (self.columns <= NARROW) | (result_bytes != 2)
-        return is_small | self.swap & (
-            is_plain | (self.split > 1) & np.logical_not(self.in_cluster)
-        )
+        return is_small | self.swap & (is_plain | self.in_workspace)
 
 
 def work_of(problem: Problem) -> Work:
@@ -110,12 +113,14 @@ def _promotes(problem: Problem) -> bool:
 
 def candidates(problem: Problem, arch: Arch) -> tuple[Tiling, ...]:
     """The recipe's own comes first."""
-    return _candidates(arch, problem.out_dtype.bits // 8, _promotes(problem))
+    own, size = (problem.dtype == TF32, _promotes(problem)), problem.out_dtype.bits // 8
+    return _candidates(arch, size, *own)
 
 
 @lru_cache
-def _candidates(arch: Arch, result_bytes: int, promotes: bool) -> tuple[Tiling, ...]:
-    own = Tiling(256, 128, across=2) if promotes else Tiling(128, 256, down=2)
+def _candidates(arch: Arch, result_bytes: int, is_tf32: bool, promotes: bool) -> tuple[Tiling, ...]:
+    # tf32's results are too wide for the deferred store. Stream-K staggers the CTAs' stores.
+    own = Tiling(256, 128, across=2) if promotes else Tiling(128, 256, down=2, stream_k=is_tf32)
     tiles = [(rows, columns) for rows, widths in _WIDTHS.items() for columns in widths]
     every = [
         _with_stages(each, arch, result_bytes)
@@ -138,7 +143,7 @@ def _arrangements(plain: Tiling) -> list[Tiling]:
                 found += [replace(shared, persist=True, stream_k=True)] * (tile in _STREAMED)
     if plain.rows == WGMMA_ROWS and plain.columns <= WGMMA_ROWS:
         found.append(replace(plain, per_sm=2))
-    if plain.columns <= NARROW or plain.columns % 16 == 0:
+    if plain.rows < 256 and (plain.columns <= NARROW or plain.columns % 16 == 0):
         found += [replace(plain, split=parts, in_cluster=True) for parts in _PARTS_IN_CLUSTER]
     if tile in _SPLIT_IN_WORKSPACE:
         found += [replace(plain, split=parts) for parts in _PARTS_IN_WORKSPACE]
@@ -150,8 +155,8 @@ def _with_stages(tiling: Tiling, arch: Arch, result_bytes: int) -> Tiling:
     rows, columns = tiling.rows, tiling.columns
     beside = resources.inbox_bytes(rows, columns, tiling.split) * tiling.in_cluster
     if not tiling.stores_by_threads(result_bytes):
-        is_summed_later = tiling.split > 1 and not tiling.in_cluster
-        beside += resources.staging_bytes(rows, columns, 4 if is_summed_later else result_bytes)
+        size = SUM_BYTES if tiling.in_workspace else result_bytes
+        beside += resources.staging_bytes(rows, columns, size)
     fitting = resources.stages_that_fit(arch, (rows + columns) * ROW_BYTES, beside, tiling.per_sm)
     panels = 2 if fitting * tiling.per_sm >= 2 * 4 and rows + columns <= 192 else 1
     return replace(tiling, panels=panels, stages=min(fitting // panels, _MOST_STAGES))
@@ -172,7 +177,7 @@ def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> d
             (area > _ROOMY) & (needs_registers | tiling.stores_by_threads(work.result_bytes))
         ),
         "an operand that isn't K-major can't be fetched well for a tile of this width": (
-            ~columns_are_k_major & ((columns % 32 > 0) | (columns > 256))
+            ~columns_are_k_major & (columns % 32 > 0)
         ),
         "TMA can't store so wide a result transposed": (
             tiling.swap & (columns > NARROW) & (work.result_bytes != 2)
@@ -192,7 +197,7 @@ def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> d
 
 def spec(problem: Problem, tiling: Tiling) -> str:
     if tiling.is_recipe:
-        return "wgmma"
+        return "wgmma" + ":stream_k=on" * tiling.stream_k
     depth = (
         tiling.panels * ROW_BYTES * 8 // (32 if problem.dtype.bits == 1 else _entry_bits(problem))
     )

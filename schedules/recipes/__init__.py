@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..marks import CP_ASYNC, TMA
@@ -14,6 +14,10 @@ from .knobs import Knobs
 
 if TYPE_CHECKING:
     from tvm import s_tir, tirx
+
+    from intrinsics.archs import Arch
+
+    from ..transforms.matmul import Matmul
 
 __all__ = ["BLACKWELL_LADDER", "LADDER", "RECIPES", "Recipe", "Spec", "resolve"]
 
@@ -50,11 +54,15 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Spec:
-    """A recipe with its knobs set; `given` are those that were named. Call it on a schedule."""
+    """A recipe with its knobs set; `given` are those that were named. Call it on a schedule.
+
+    With an `arch`, a default may use all of that GPU's shared memory.
+    """
 
     recipe: Recipe
     knobs: Knobs
     given: frozenset[str]
+    arch: Arch | None = field(default=None, compare=False)
 
     def prepare(self, func: tirx.PrimFunc) -> tirx.PrimFunc:
         """The loop nest to schedule: `func`, or its like that this recipe's instructions can do."""
@@ -70,11 +78,17 @@ class Spec:
     def __call__(self, sch: s_tir.Schedule) -> None:
         from ..transforms.recognise import find_matmul
         from . import families
-        from .fitting import fitted
 
         mm = find_matmul(sch)
+        getattr(families, self.recipe.family)(mm, self.knobs_for(mm))
+
+    def knobs_for(self, mm: Matmul) -> Knobs:
+        """With the defaults that follow from the program."""
+        from .fitting import fitted, largest_mma
+
         knobs = fitted(self.recipe.family, self.knobs, self.given, mm)
-        getattr(families, self.recipe.family)(mm, knobs)
+        is_plain_mma = self.recipe.name == "mma" and not self.given
+        return largest_mma(knobs, mm, self.arch) if is_plain_mma else knobs
 
     def __str__(self) -> str:
         texts = replace(self.recipe, defaults=self.knobs).knobs
@@ -104,7 +118,12 @@ RECIPES = _climb(
         "mma, fed by ldmatrix from swizzled shared memory",
         {"tile": (128, 128, 64), "swizzle": 128},
     ),
-    ("mma", "mma", "a cp.async pipeline", {"copy": CP_ASYNC, "stages": 3, "raster": 8}),
+    (
+        "mma",
+        "mma",
+        "a cp.async pipeline, with fragments loaded ahead",
+        {"copy": CP_ASYNC, "stages": 3, "raster": 8},
+    ),
     (
         "tma",
         "wgmma",

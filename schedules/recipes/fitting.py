@@ -9,7 +9,7 @@ from typing import Any
 
 import intrinsics
 from intrinsics import Form
-from intrinsics.archs import SM_90A, SM_100A
+from intrinsics.archs import SM_90A, SM_100A, Arch
 from intrinsics.descriptors import LINES
 
 from .. import ir, resources
@@ -18,6 +18,7 @@ from ..errors import ScheduleError
 from ..marks import CP_ASYNC, IN_CLUSTER
 from ..transforms.decodes import decoded_side, has_sparse_operand
 from ..transforms.matmul import Matmul
+from ..transforms.plainness import arrays_are_plain, types_are_plain
 from ..transforms.staging import CHAINED_STAGES
 from ..transforms.tensorizing import computing, has_fast_sums, promotes
 from ..transforms.tiling import padded_hidden
@@ -130,6 +131,16 @@ def _mma(knobs: Knobs, form: Form, mm: Matmul) -> dict[str, Any]:
     columns = knobs.tile[1] // (1 + (form.d.bits == 64)) // _accumulators(mm)
     # A CTA that stays needn't look for its group from the first one on each time.
     return {"tile": (knobs.tile[0], columns, depth), "persist": mm.has_groups}
+
+
+def largest_mma(knobs: Knobs, mm: Matmul, arch: Arch | None) -> Knobs:
+    """Eight warps that load their fragments ahead, which leaves registers only for a plain sum."""
+    is_plain = len(mm.products) == 1 and types_are_plain(mm) and arrays_are_plain(mm)
+    if not is_plain or ir.itemsize(mm.a) != 2:
+        return knobs
+    is_roomy = arch is not None and arch.shared_bytes >= 3 * (128 + 256) * ROW_BYTES
+    depth, stages = (64, 3) if is_roomy else (32, 4)
+    return replace(knobs, tile=(128, 256, depth), warps=(2, 4), stages=stages, load_ahead=True)
 
 
 def _tcgen05_stages(knobs: Knobs, mm: Matmul) -> int:

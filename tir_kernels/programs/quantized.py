@@ -197,7 +197,8 @@ def weight(
     code = _code(stored_as, stored.codes, expert, n, k)
     group = k // stored_as.group if stored_as.group else 0
     if stored_as.scale_type == E5M3:
-        return _nvfp4(code, stored.scales[(*expert, k // stored_as.block, n)], group, dtype)
+        scales = stored.scales[(*expert, k // stored_as.block, n)]
+        return _nvfp4(code, scales, k % stored_as.block // stored_as.group, dtype)
     if stored_as.code == "e2m1":
         value = minifloats.value(E2M1, code).astype(dtype)
     elif stored_as.code == "int8":
@@ -230,12 +231,12 @@ def _code(stored_as: Format, codes: Any, expert: list[Expr], n: Expr, k: Expr) -
     return word.astype("uint32") >> shift.astype("uint32")
 
 
-def _nvfp4(code: Expr, scales: Expr, group: Expr, dtype: str) -> Expr:
+def _nvfp4(code: Expr, scales: Expr, place: Expr, dtype: str) -> Expr:
     """Both factors are only moved bits, and their product is exact."""
     half = dtypes.parse(dtype)
     missing = minifloats.rebias(E2M1, half)
     exponent = int(missing * minifloats.rebias(F16, half) / E5M3_SHORTFALL).bit_length() - 1
-    byte = scales.astype("uint32") >> (group % E5M3_PER_WORD * 8).astype("uint32") & _word(255)
+    byte = scales.astype("uint32") >> (place * 8).astype("uint32") & _word(255)
     bits = byte * _word(1 << half.fraction_bits - 3) + _word(exponent << half.fraction_bits)
     return _moved_bits(code, dtype) * tirx.reinterpret(dtype, bits.astype("uint16"))
 

@@ -17,7 +17,7 @@ from tvm import s_tir
 from intrinsics.archs import Arch
 from schedules import choose, cost, ir, recipes
 from schedules.errors import ScheduleError
-from schedules.recipes import Spec, fitting
+from schedules.recipes import Spec
 from schedules.recipes import knobs as knob_text
 from schedules.transforms.recognise import find_matmul
 from schedules.transforms.versions import single_assignment
@@ -42,7 +42,7 @@ def space_of(
 ) -> Space:
     """The default is always a candidate, if the program has one, and so is a starting recipe."""
     loops = program.program() if isinstance(program, Problem) else single_assignment(program)
-    reader = _Reader(loops)
+    reader = _Reader(loops, arch)
     try:
         ranking = choose.ranked(program if isinstance(program, Problem) else loops, arch, sm_count)
     except ScheduleError:
@@ -110,8 +110,8 @@ def _spelled(value: Any) -> str:
 
 
 class _Reader:
-    def __init__(self, loops: Any) -> None:
-        self._loops = loops
+    def __init__(self, loops: Any, arch: Arch) -> None:
+        self._loops, self._arch = loops, arch
         self._functions: dict[str, Function] = {}
         self._fitted: dict[str, tuple[Spec, int]] = {}
 
@@ -182,7 +182,7 @@ class _Reader:
             spec, item_bytes = recipes.resolve(schedule), 2
             with suppress(ScheduleError):  # for the candidate's own row to report
                 mm = find_matmul(s_tir.Schedule(spec.prepare(self._loops)))
-                knobs = fitting.fitted(spec.recipe.family, spec.knobs, spec.given, mm)
+                knobs = replace(spec, arch=self._arch).knobs_for(mm)
                 spec, item_bytes = replace(spec, knobs=knobs), ir.itemsize(mm.a)
             self._fitted[schedule] = spec, item_bytes
         return self._fitted[schedule]

@@ -16,7 +16,7 @@ from tvm import tirx
 from intrinsics import minifloats
 from intrinsics.copies import PackPair
 from intrinsics.dtypes import E2M1, WORD_BITS, DType
-from intrinsics.pairs import JoinHalves, MaskAndFlip, PairFma
+from intrinsics.pairs import HighTwice, JoinHalves, MaskAndFlip, PairFma
 
 from ... import ir
 from ...ir import Expr
@@ -89,6 +89,8 @@ class Pairs:
             return self._constant(low.value)
         if isinstance(low, tirx.Cast):
             return self._converted(low.value, high.value)
+        if isinstance(low, tvm.ir.Call) and ir.same(low, high):
+            return self._rebiased(low)
         if isinstance(low, tirx.Mul):
             if isinstance(low.b, tirx.FloatImm) and isinstance(low.a, tirx.Cast):
                 if (pair := self._e2m1(low.a.value, high.a.value, low.b.value)) is not None:
@@ -118,6 +120,29 @@ class Pairs:
         if low.ty.dtype.bits > WORD_BITS:  # by way of float32 it would be rounded twice
             return None
         return PackPair(self.dtype)(low.astype("float32"), high.astype("float32"))
+
+    def _rebiased(self, value: Expr) -> Expr | None:
+        """A float whose bits are a byte times a constant plus another, as a narrow scale's are.
+
+        The byte in a word's other half is worked out with it, since that is the next one needed.
+        """
+        bits = value.args[0] if str(value.op.name).endswith("reinterpret") else None
+        total = _bare(bits.value) if isinstance(bits, tirx.Cast) else None
+        scaled = _bare(total.a) if isinstance(total, tirx.Add) else None
+        if total is None or not isinstance(scaled, tirx.Mul):
+            return None
+        field, factor, bias = (
+            Field.read(scaled.a),
+            *(ir.static(_bare(x.b)) for x in (scaled, total)),
+        )
+        if not field or field.is_signed or factor is None or bias is None or min(factor, bias) < 0:
+            return None
+        half, shift = divmod(field.shift, HALF_BITS)
+        if field.values[-1] * factor + bias >> HALF_BITS or shift + field.width > HALF_BITS:
+            return None
+        two = self._masked(field.word >> _word(shift), field.values[-1], 0)
+        both = self.once(two * _word(factor) + _word(bias * BOTH_HALVES))
+        return HighTwice()(both) if half else JoinHalves()(*[both.astype("uint16")] * 2)
 
     def _centred(self, low: Expr, high: Expr) -> Expr | None:
         """float(q) - float(z), which for small integers is float(q - z)."""
