@@ -1,13 +1,16 @@
 import math
+from statistics import geometric_mean
 
 import numpy as np
 import pytest
 
 import tir_kernels as tirk
 from intrinsics.archs import SM_80, SM_90A
-from schedules.choose import choose, ranked, rejected
+from schedules.choose import choose, ranked, ranking, rejected
 from schedules.choose.menu import shortlist
 from schedules.recipes import resolve
+from scripts import fit_costs
+from tir_kernels.programs import gallery
 
 
 def knobs(shape, sm_count=132):
@@ -32,7 +35,7 @@ def test_a_product_of_few_large_tiles_still_fills_the_gpu(shape):
 def test_a_few_rows_become_the_columns_and_a_short_kernel_starts_early():
     assert knobs((1, 8192, 8192)).swap
     assert not knobs((8192, 1, 8192)).swap
-    assert knobs(2048).overlap
+    assert knobs(1024).overlap
 
 
 def test_rows_that_straddle_cache_lines_are_fetched_less_often():
@@ -46,17 +49,18 @@ def test_only_a_deep_k_is_split():
 
 def test_the_choice_follows_the_gpu():
     assert knobs(1024, sm_count=16).tile > knobs(1024, sm_count=132).tile
-    assert choose(tirk.Problem(shape=1024), SM_80, 108) == "mma"
+    assert choose(tirk.Problem(shape=8192), SM_80, 108) == "mma"
+    assert choose(tirk.Problem(shape=1024), SM_80, 108) == "mma:tile=128x128x64"
     assert choose(tirk.Problem(shape=1024), SM_90A) == "wgmma"
 
 
 @pytest.mark.parametrize(
     ("n", "k", "layout"), [(4096, 4096, "nt"), (5000, 5000, "nn"), (136, 65536, "tn")]
 )
-def test_every_value_of_m_shares_ten_kernels(n, k, layout):
+def test_every_value_of_m_shares_sixteen_kernels(n, k, layout):
     heights = {*range(1, 100, 3), *range(100, 9000, 89)}
     problems = (tirk.Problem(shape=(m, n, k), layout=layout) for m in heights)
-    assert 4 <= len({choose(problem, SM_90A, 132) for problem in problems}) <= 10
+    assert 4 <= len({choose(problem, SM_90A, 132) for problem in problems}) <= 16
 
 
 def test_a_single_row_may_be_as_long_as_an_array_can_be():
@@ -67,10 +71,10 @@ def test_a_single_row_may_be_as_long_as_an_array_can_be():
 @pytest.mark.parametrize(
     ("flags", "knob", "reason"),
     [
-        ({"shape": 4096}, "tile=64x64x64", "x the time, limited by"),
+        ({"shape": 4096}, "tile=64x64x128", "x the time, limited by"),
         ({"shape": 4096}, "split=2", "more than one wave"),
-        ({"shape": (64, 64, 256)}, "split=2", "under 4 steps"),
-        ({"shape": (16, 4096, 4096)}, "cluster=2x1", "second CTA would have no tile"),
+        ({"shape": (64, 64, 256)}, "split=2", "under 2 steps"),
+        ({"shape": (16, 4096, 4096)}, "cluster=2x1", "each cluster would have no tile"),
         ({"shape": 4096, "dtype": "e4m3"}, "tile=128x256", "no registers for the promoted sums"),
         ({"shape": 4096, "dtype": "fp64"}, "tile=32x32", "x the time"),
     ],
@@ -87,7 +91,7 @@ def test_each_rejected_candidate_has_its_reason(flags, knob, reason):
 def test_a_faster_tile_that_the_shortlist_lacks_says_so():
     problems = (tirk.Problem(shape=(m, 5000, 5000)) for m in range(100, 2000, 50))
     nearest = [rejected(problem, SM_90A, 132)[0].reason for problem in problems]
-    assert any("not among the 10 kernels" in reason for reason in nearest)
+    assert any("not among the 16 kernels" in reason for reason in nearest)
 
 
 def test_the_shortlist_drops_what_is_missed_least():
@@ -101,9 +105,9 @@ def test_the_shortlist_drops_what_is_missed_least():
 @pytest.mark.parametrize(
     ("flags", "knob"),
     [
-        ({"shape": 1536}, "tile=128x160"),
-        ({"shape": 3072, "layout": "nn"}, "tile=192x192"),
-        ({"shape": 8192, "dtype": "tf32"}, "tile=128x320"),
+        ({"shape": (128, 8192, 8192)}, "through=cluster"),
+        ({"shape": 1000, "layout": "nn"}, "swap=on"),
+        ({"shape": 8192, "dtype": "tf32"}, "stream_k=on"),
         ({"shape": 8192, "dtype": "fp64", "layout": "nn"}, "specialize=on"),
         ({"shape": 8192, "dtype": "fp32"}, "repack=on"),
     ],
@@ -118,13 +122,30 @@ def test_what_large_problems_get_is_right_on_a_ragged_one(flags, knob, backend):
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp64"])
 def test_small_products_of_wide_types_get_small_tiles(dtype):
-    assert "tile=32x32" in choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)
+    chosen = resolve(choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)).knobs
+    assert chosen.tile[0] * chosen.tile[1] <= 64 * 64 * chosen.split
 
 
-def test_three_consumers_get_no_tile_whose_wide_result_would_not_fit():
-    choices = ranked(tirk.Problem(shape=3072, out_dtype="fp32"), SM_90A, 132)
-    assert choices
-    assert not any("tile=192" in choice.spec for choice in choices)
+def test_three_consumers_get_only_the_stages_that_fit_beside_a_wide_result():
+    problem = tirk.Problem(shape=3072, out_dtype="fp32")
+    spec = next(x.spec for x in ranked(problem, SM_90A, 132) if "tile=192x192" in x.spec)
+    assert "cp.async.bulk.tensor.2d.global" in tirk.build(problem, spec, arch="sm_90a").ptx
+
+
+def test_a_function_of_fixed_sizes_is_fitted_like_its_problem():
+    shape = (128, 8192, 8192)
+    fitted = choose(tirk.Problem(shape=shape), SM_90A, 132)
+    assert choose(gallery.plain(shape), SM_90A, 132) == fitted != "wgmma"
+    assert ranked(gallery.plain(shape), SM_90A, 132)[-1].spec == "wgmma"
+
+
+def test_the_stored_constants_rank_the_stored_timings_well():
+    races = fit_costs.races()
+    for model in (ranking.WGMMA, ranking.WIDE):
+        own = [race for race in races if ranking.model_for(race.problem) is model]
+        judged = fit_costs.Table(model, own).judged(ranking.constants()[model.name])
+        for ratios in judged.values():
+            assert geometric_mean(to_best for to_best, _ in ratios) > 0.95
 
 
 @pytest.mark.lengthy

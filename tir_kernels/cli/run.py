@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,9 +15,13 @@ from . import foreign, options
 from .reporting import WRONG, AsJson, print_json
 
 if TYPE_CHECKING:
+    from schedules import choose
+
     from ..kernel import Kernel
 
 DEFAULT_SHAPES = {"gpu": (4096, 4096, 4096), "sim": (256, 256, 128), "ptx": (256, 256, 128)}
+# Of about a thousand rejected schedules, so many are printed one by one.
+_NEAREST = 20
 
 
 @options.with_problem_flags
@@ -114,7 +119,7 @@ def run(
         result["rejected"] = [{"schedule": x.spec, "reason": x.reason} for x in losers]
         none = "nothing, since tiles are fitted only to a dense or tropical problem on a Hopper"
         none = none if sm_count else "nothing, since a simulated run has no SMs to fit a tile to"
-        say("rejected", "\n".join(f"{x.spec}: {x.reason}" for x in losers) or none)
+        say("rejected", "\n".join(_explained(losers)) or none)
     say("kernel", kernel.resources)
     try:
         if operands:
@@ -137,6 +142,18 @@ def run(
         say("time", f"{timing}\n{timing.machine}")
     if as_json:
         print_json(result)
+
+
+def _explained(losers: list[choose.Choice]) -> list[str]:
+    rest = Counter(
+        "an estimated time that is longer still"
+        if x.reason.startswith("an estimated")
+        else x.reason
+        for x in losers[_NEAREST:]
+    )
+    lines = [f"{x.spec}: {x.reason}" for x in losers[:_NEAREST]]
+    lines += [f"{count} more: {reason}" for reason, count in rest.most_common()]
+    return lines + ["--json lists each with its reason"] * bool(rest)
 
 
 def build_kernel(

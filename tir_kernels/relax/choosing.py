@@ -65,6 +65,7 @@ def choices(func: tirx.PrimFunc, arch: Arch, sm_count: int, bounds: Mapping[str,
     # The cost model knows only TMA's loads.
     if like is None or has_copiers(mm, ROW_BYTES // ir.itemsize(mm.a)):
         return Choices.only(default)
+    like = Problem(**like.keywords())  # stored winners are kept under this class
     swept = symbols(extents[0])
     batches = [names.size(axis.dom.extent) for axis in mm.sch.get(mm.block).iter_vars[:-3]]
     others = dict.fromkeys(symbols(*batches), 1) | {

@@ -110,6 +110,14 @@ def test_explain_lists_what_lost_and_why(run, monkeypatch):
     assert "x the time" in reasons["wgmma"]
 
 
+def test_explain_prints_the_nearest_and_counts_the_rest(monkeypatch):
+    monkeypatch.setattr(backends, "sm_count", lambda *_: 132)
+    lines = tirk("run --backend sim --shape 16x64x64 --arch sm_90a --explain").stdout.splitlines()
+    assert sum("x the time" in line for line in lines) == 20
+    assert any("more: a CTA of each cluster would have no tile" in line for line in lines)
+    assert len(lines) < 50
+
+
 def test_explain_says_why_a_simulated_run_weighs_nothing():
     assert "no SMs to fit" in tirk("run --backend sim --shape 8 --explain").stdout
 
