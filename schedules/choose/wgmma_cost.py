@@ -57,6 +57,7 @@ def _fixed(work: Work, tiling: Tiling, c: Constants) -> Any:
         + c["no_overlap"] * tiling.is_recipe
         + c["persist"] * tiling.persist
         + c["cluster"] * (tiling.cluster_size > 1)
+        + c["square_cluster"] * ((tiling.down > 1) & (tiling.across > 1))
         + c["exchanged_sum"] * area * tiling.in_cluster
         + c["streamed_sum"] * area * tiling.stream_k
         + second_launch * tiling.in_workspace
@@ -109,8 +110,8 @@ def _panel_limits(
 
     tensor = rows * columns / _RESULTS_PER_CYCLE * (1 + c["promotion"] * work.promotes)
     tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
-    # TMA is slow to fill in the rows past an array's edge.
-    missing = np.maximum(rows - m, 0) / across + np.maximum(columns - n, 0) / down
+    # Rows past an array's edge slow every CTA's TMA by their mean number, and most of all their own.
+    missing = -m % rows / ceil_div(m, rows) / across + -n % columns / ceil_div(n, columns) / down
     at_edge = ((m > rows) * (-m % rows) / across + (n > columns) * (-n % columns) / down) / waves
     fetched = lines("tma", np.minimum(rows, m), np.minimum(columns, n)) * c["tma_line"]
     fetched = fetched + missing * load * c["missing_line"] + at_edge * c["edge_line"]
