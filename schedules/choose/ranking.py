@@ -31,6 +31,8 @@ _HEIGHTS = (
 _OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5)
 # M is mostly near N, or else a few tokens for a wide layer. Other heights count this much.
 _NEAR, _FEW_TOKENS, _WIDE_LAYER, _UNUSUAL = 4, 256, 2048, 0.1
+# M equal to N counts as so many octaves.
+_SQUARE = 4
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.
 _LONG_WAVES, _MARGIN = 3, 0.97
@@ -134,6 +136,6 @@ def _few(problem: Problem, arch: Arch, sm_count: int) -> list[int]:
     heights = np.array([*_HEIGHTS, n])
     is_usual = (heights * _NEAR >= n) & (heights <= n * _NEAR)
     is_usual |= (heights <= _FEW_TOKENS) & (n >= _WIDE_LAYER)
-    weights = np.append(_OCTAVES, 0.5) * np.where(is_usual, 1, _UNUSUAL)
+    weights = np.append(_OCTAVES, _SQUARE) * np.where(is_usual, 1, _UNUSUAL)
     scores = Ranking(problem, arch, sm_count, heights[:, None]).scores
     return shortlist(scores, weights, MOST_KERNELS, [0])

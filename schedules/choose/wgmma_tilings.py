@@ -80,7 +80,7 @@ class Tiling:
     def stores_by_threads(self, result_bytes: Count) -> Count:
         is_small = self.in_cluster & (self.rows * self.columns <= WGMMA_ROWS * NARROW * self.split)
         is_plain = (self.columns <= NARROW) | (result_bytes != 2)
-        return is_small | self.swap & (is_plain | self.in_workspace)
+        return is_small | self.swap & is_plain
 
 
 def work_of(problem: Problem) -> Work:
@@ -145,7 +145,7 @@ def _arrangements(plain: Tiling) -> list[Tiling]:
         found.append(replace(plain, per_sm=2))
     if plain.rows < 256 and (plain.columns <= NARROW or plain.columns % 16 == 0):
         found += [replace(plain, split=parts, in_cluster=True) for parts in _PARTS_IN_CLUSTER]
-    if tile in _SPLIT_IN_WORKSPACE:
+    if tile in _SPLIT_IN_WORKSPACE and not plain.swap:  # the second launch would read across rows
         found += [replace(plain, split=parts) for parts in _PARTS_IN_WORKSPACE]
     return found
 
