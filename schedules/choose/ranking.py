@@ -23,9 +23,11 @@ from .menu import shortlist
 CONSTANTS = Path(__file__).with_name("constants.json")
 # However M varies, a given N and K get no more kernels than this.
 MOST_KERNELS = 16
-# They best serve these values of M, each of which counts for its share of an octave.
+# They best serve these values of M, each of which counts for its share of an octave. One token
+# past a whole tile is the worst case, since TMA is slow on the rest of the next.
 _HEIGHTS = (
-    *(1, 8, 16, 24, *range(32, 256, 16), *range(256, 1024, 32)),
+    *(1, 8, 16, 24, *(m + past for m in range(32, 256, 16) for past in (0, 1))),
+    *range(256, 1024, 32),
     *(*range(1024, 3072, 64), *range(3072, 12289, 256)),
 )
 _OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5)

@@ -115,6 +115,11 @@ def _panel_limits(
     at_edge = ((m > rows) * (-m % rows) / across + (n > columns) * (-n % columns) / down) / waves
     fetched = lines("tma", np.minimum(rows, m), np.minimum(columns, n)) * c["tma_line"]
     fetched = fetched + missing * load * c["missing_line"] + at_edge * c["edge_line"]
+    shared = rows * (across > 1) + columns * (down > 1)
+    # A CTA that only fills up its cluster has no other rows, and its peers wait for it.
+    idle_down, idle_across = ceil_div(m, rows) % down > 0, ceil_div(n, columns) % across > 0
+    idle = idle_down * rows / across + idle_across * columns / down
+    fetched = fetched + shared * c["shared_line"] + idle * c["idle_line"]
     served = lines("l2", m / ceil_div(m, rows), n / ceil_div(n, columns)) * load * c["l2_line"]
     latency = c["latency"] + c["latency_line"] * (rows + columns) * tiling.panels
     latency = latency + c["latency_peer"] * (down * across - 1) + c["latency_load"] * load
