@@ -32,7 +32,9 @@ CARDS = {"NVIDIA H100 80GB HBM3": 1, "NVIDIA H200": 3.35 / 4.8}
 # Only the order within a shape matters, so most of an error that all its tilings share is forgiven.
 FORGIVEN = 0.8
 # Beyond this error a timing counts linearly. A constant that no timing decides stays as it was.
-USUAL_ERROR, INERTIA = 0.03, 0.02
+USUAL_ERROR, INERTIA = 0.06, 0.02
+# An estimate that is too low gets a slow tiling chosen, so it counts for more.
+TOO_LOW = 2
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ class Table:
         self.times = np.array([time for race in some for time in race.times.values()])
         self.dram = np.array([CARDS[race.card] for race in some])[self.race]
         # A tiling that is far behind only has to stay there.
-        self.weights = np.array([min(race.times.values()) for race in some])[self.race] / self.times
+        nearness = np.array([min(race.times.values()) for race in some])[self.race] / self.times
+        self.counts = np.bincount(self.race)
+        self.weights = nearness**2 * np.sqrt(self.counts.mean() / self.counts)[self.race]
 
     def microseconds(self, constants: dict[str, float]) -> Any:
         own = constants | {"dram_byte": constants["dram_byte"] * self.dram}
@@ -94,10 +98,9 @@ class Table:
             errors = np.log(
                 self.microseconds(dict(zip(start, np.exp(logs), strict=True))) / self.times
             )
-            shared = (np.bincount(self.race, errors) / np.bincount(self.race))[self.race]
-            return np.append(
-                (errors - FORGIVEN * shared) * self.weights**2, (logs - first) * INERTIA
-            )
+            errors -= FORGIVEN * (np.bincount(self.race, errors) / self.counts)[self.race]
+            weights = self.weights * np.where(errors < 0, TOO_LOW, 1)
+            return np.append(errors * weights, (logs - first) * INERTIA)
 
         found = least_squares(residuals, first, loss="soft_l1", f_scale=USUAL_ERROR, max_nfev=50)
         return {name: float(f"{x:.3g}") for name, x in zip(start, np.exp(found.x), strict=True)}

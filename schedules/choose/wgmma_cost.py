@@ -110,6 +110,9 @@ def _panel_limits(
 
     tensor = rows * columns / _RESULTS_PER_CYCLE * (1 + c["promotion"] * work.promotes)
     tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
+    # A short step hides less of the wait for a cluster's other CTAs.
+    is_short = (rows <= 2 * WGMMA_ROWS) & (columns < 256)
+    tensor = tensor + c["peer_stall"] * (down * across > 1) * is_short
     # Rows past an array's edge slow every CTA's TMA by their mean number, and most of all their own.
     missing = -m % rows / ceil_div(m, rows) / across + -n % columns / ceil_div(n, columns) / down
     at_edge = ((m > rows) * (-m % rows) / across + (n > columns) * (-n % columns) / down) / waves

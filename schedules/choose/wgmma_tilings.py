@@ -25,7 +25,7 @@ _WIDTHS = {
 }
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 _PARTS_IN_CLUSTER, _PARTS_IN_WORKSPACE = (2, 3, 4, 8), (4, 8, 16, 32, 64, 128)
-_SPLIT_IN_WORKSPACE = ((64, 16), (64, 32), (64, 64), (128, 64), (128, 128))
+_SPLIT_IN_WORKSPACE = ((64, 16), (64, 64), (128, 64), (128, 128))
 _STREAMED = ((128, 256), (256, 128), (128, 192))
 # Up to this width a swapped tile has little to store, and its threads do that.
 NARROW = 32
