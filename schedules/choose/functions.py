@@ -33,8 +33,8 @@ def problem_like(mm: Matmul, arch: Arch) -> Problem | None:
     batches = [axis.dom.extent for axis in mm.sch.get(mm.block).iter_vars[:-3]]
     sizes = [ir.static(extent) or 0 for extent in (*mm.extents, *batches)]
     like = types_like(mm, arch) if arrays_are_plain(mm) and all(sizes) else None
-    batch = prod(sizes[3:])
+    m, n, k, batch = *sizes[:3], prod(sizes[3:])
     try:
-        return like and replace(like, shape=sizes[:3], batch=batch if batch > 1 else None)
+        return like and replace(like, shape=(m, n, k), batch=batch if batch > 1 else None)
     except ValueError:  # too large for a Problem
         return None

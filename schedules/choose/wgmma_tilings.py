@@ -124,8 +124,8 @@ def _candidates(arch: Arch, result_bytes: int, is_tf32: bool, promotes: bool) ->
     tiles = [(rows, columns) for rows, widths in _WIDTHS.items() for columns in widths]
     every = [
         _with_stages(each, arch, result_bytes)
-        for tile, swap in product(tiles, (False, True))
-        for each in _arrangements(Tiling(*tile, swap))
+        for (rows, columns), swap in product(tiles, (False, True))
+        for each in _arrangements(Tiling(rows, columns, swap))
     ]
     fitting = (each for each in every if each.stages >= _LEAST_STAGES)
     return replace(own, persist=True, stages=4, is_recipe=True), *fitting

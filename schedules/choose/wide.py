@@ -80,7 +80,7 @@ class Tiling:
 def work_of(problem: Problem) -> Work:
     (m, n, k), size = problem.shape, problem.dtype.bits // 8
     is_k_major = problem.layout[0] == "n", problem.layout[1] == "t"
-    pitches = ((k if way else side) * size for side, way in zip((m, n), is_k_major, strict=True))
+    pitches = (k if is_k_major[0] else m) * size, (k if is_k_major[1] else n) * size
     return Work(
         problem.batch or 1, m, n, k * size, problem.out_dtype.bits // 8, *pitches, *is_k_major
     )

@@ -33,3 +33,11 @@ def test_it_is_right(program, knobs, shape, backend):
 def test_what_it_cannot_rotate_is_refused(knobs, reason):
     with pytest.raises(tirk.ScheduleError, match=reason):
         tirk.build(Problem(), f"mma:{knobs},load_ahead=on", arch="sm_90a")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("arch", "shared_kib"), [("sm_80", 144), ("sm_89", 96)])
+def test_plain_mma_loads_ahead_in_the_shared_memory_that_there_is(arch, shared_kib):
+    kernel = tirk.build(Problem(), "mma", arch=arch)
+    assert "_fragment_odd" in kernel.cuda
+    assert (kernel.resources.shared_bytes, kernel.resources.spill_bytes) == (shared_kib * 1024, 0)

@@ -33,9 +33,9 @@ def _sparse_linear(
 def _sparse_result(x: Tensor, values: Tensor, _: Any, bias: Any, k: int, *options: Any) -> Tensor:
     bias_shape, bias_type = (None, None) if bias is None else (tuple(bias.shape), bias.dtype)
     shape = linear.result_shape(tuple(x.shape), (values.shape[0], k), bias_shape)
-    types = sparse.types_of(
-        *map(name_of, (x.dtype, values.dtype, bias_type)), *options[:2], options[-1]
-    )
+    activation, out_dtype, *_, accumulate = options
+    of_x, of_weight, of_bias = map(name_of, (x.dtype, values.dtype, bias_type))
+    types = sparse.types_of(of_x, of_weight, of_bias, activation, out_dtype, accumulate)
     return x.new_empty(shape, dtype=getattr(torch, types.out_dtype.carrier))
 
 

@@ -111,6 +111,16 @@ def test_extreme_mx_scales(backend):
 
 
 @slow
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize("exponent", [1, 2])
+def test_mx_scales_on_either_side_of_those_that_are_folded(exponent, dtype):
+    weight = load(
+        "mxfp4", checkpoints.mxfp4(np.tile([[7], [1]], 32), np.full((2, 1), 127 + exponent))
+    )
+    assert sums(weight, "sim", dtype=dtype).tolist() == [[192 * 2**exponent, 16 * 2**exponent]]
+
+
+@slow
 def test_scales_beyond_float16():
     codes = np.tile([[7], [1]], 32)
     weight = load("mxfp4", checkpoints.mxfp4(codes, np.array([[127 - 25], [127 + 16]])))

@@ -116,6 +116,21 @@ def test_sparse(dtype, schedule, backend):
 
 
 @slow
+@pytest.mark.parametrize("backend", ["sim", pytest.param("gpu", marks=gpu)])
+def test_only_fast_sparse_sums_lose_small_terms_of_later_steps(backend):
+    w, x = np.tile(np.array([1, 1, 0, 0], E4M3), (8, 128)), np.zeros((1, 512), E4M3)
+    w[:, 0], x[0, 0], x[0, 256:] = 256, 256, 1
+    options = {"out_dtype": "float32", "schedule": "wgmma:tile=64x16x128", "backend": backend}
+    assert (tirk.linear(x, tirk.sparsify(w), **options) == 2**16 + 128).all()
+    assert (tirk.linear(x, tirk.sparsify(w), accumulate="fast", **options) == 2**16).all()
+
+
+def test_accumulate_is_refused_for_dense_weights():
+    with pytest.raises(ValueError, match="accumulate is for Sparse"):
+        tirk.linear(np.ones((1, 16), E4M3), np.ones((16, 16), E4M3), accumulate="fast")
+
+
+@slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
 def test_torch_compile(device):
     torch = pytest.importorskip("torch")
