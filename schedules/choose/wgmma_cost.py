@@ -113,16 +113,9 @@ def _panel_limits(
     # A short step hides less of the wait for a cluster's other CTAs.
     is_short = (rows <= 2 * WGMMA_ROWS) & (columns < 256)
     tensor = tensor + c["peer_stall"] * (down * across > 1) * is_short
-    # Rows past an array's edge slow every CTA's TMA by their mean number, and most of all their own.
-    missing = -m % rows / ceil_div(m, rows) / across + -n % columns / ceil_div(n, columns) / down
-    at_edge = ((m > rows) * (-m % rows) / across + (n > columns) * (-n % columns) / down) / waves
     fetched = lines("tma", np.minimum(rows, m), np.minimum(columns, n)) * c["tma_line"]
-    fetched = fetched + missing * load * c["missing_line"] + at_edge * c["edge_line"]
-    shared = rows * (across > 1) + columns * (down > 1)
-    # A CTA that only fills up its cluster has no other rows, and its peers wait for it.
-    idle_down, idle_across = ceil_div(m, rows) % down > 0, ceil_div(n, columns) % across > 0
-    idle = idle_down * rows / across + idle_across * columns / down
-    fetched = fetched + shared * c["shared_line"] + idle * c["idle_line"]
+    fetched = fetched + (rows * (across > 1) + columns * (down > 1)) * c["shared_line"]
+    fetched = fetched + _past_edges(m, n, tiling, load, waves, c)
     served = lines("l2", m / ceil_div(m, rows), n / ceil_div(n, columns)) * load * c["l2_line"]
     latency = c["latency"] + c["latency_line"] * (rows + columns) * tiling.panels
     latency = latency + c["latency_peer"] * (down * across - 1) + c["latency_load"] * load
@@ -134,3 +127,17 @@ def _panel_limits(
         "latency": latency / ((tiling.stages - 1) * tiling.panels),
         "each step's fixed cost": c["step"] / tiling.panels,
     }
+
+
+def _past_edges(m: Count, n: Count, tiling: Tiling, load: Count, waves: Count, c: Constants) -> Any:
+    """The cycles that TMA needs in a panel to fill in the rows past the arrays' edges."""
+
+    def side(size: Count, tile: Count, in_cluster: Count) -> Any:
+        tiles, missing = ceil_div(size, tile), -size % tile
+        # They slow every CTA by their mean number, and the last tile's more.
+        shared, own = c["missing_line"] * load / tiles, c["edge_line"] * (tiles > 1) / waves
+        # A CTA that only fills up its cluster has no other rows, and its peers wait for it.
+        return missing * (shared + own) + c["idle_line"] * tile * (tiles % in_cluster > 0)
+
+    down, across = tiling.down, tiling.across
+    return side(m, tiling.rows, down) / across + side(n, tiling.columns, across) / down
