@@ -39,7 +39,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "least, spaced": ("least_spaced", "{:.2f}"),
     },
     "shapes": MS | RATIOS,
-    "mid-sized": MS | RATIOS,
+    "beside-release": {x: (x, "{:.2f}") for x in ("bf16 nt", "bf16 nn")},
     "ladder": MS
     | {"TFLOP/s": ("tflops", "{:.1f}")}
     | RATIOS
@@ -77,8 +77,8 @@ def recorded(name: str, output: Run, commit: str, command: str) -> Run:
 
 
 def table(name: str, run: Run) -> str:
-    is_by_shape = name in ("shapes", "mid-sized")
-    body = by_shape(run["lines"]) if is_by_shape else markdown("line", run["lines"], COLUMNS[name])
+    lines = run["lines"]
+    body = by_shape(lines) if name == "shapes" else markdown("line", lines, COLUMNS[name])
     command = f"`{run['command']}`, on" if run["command"] else "On"
     return f"{command} an {run['card']}, at commit {run['commit']}:\n\n{body}"
 

@@ -93,8 +93,9 @@ class Ranking:
         return [self._choice(n, self._fault(n, first)) for n in self._in_order(first)]
 
     def best(self, is_allowed: Callable[[Any], bool]) -> Any:
-        """The fastest such tiling, whether or not it is among the few that serve every M."""
-        in_order = (self._tilings[n] for n in np.argsort(self.scores, kind="stable"))
+        """The fastest such tiling, by however little, and among the few for every M or not."""
+        cycles = np.where(self.scores < np.inf, self._cycles, np.inf)
+        in_order = (self._tilings[n] for n in np.argsort(cycles, kind="stable"))
         return next(filter(is_allowed, in_order))
 
     def _first(self) -> int:
