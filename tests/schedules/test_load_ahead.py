@@ -36,7 +36,7 @@ def test_what_it_cannot_rotate_is_refused(knobs, reason):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("arch", "shared_kib"), [("sm_80", 144), ("sm_89", 96)])
+@pytest.mark.parametrize(("arch", "shared_kib"), [("sm_90a", 144), ("sm_80", 96), ("sm_120a", 96)])
 def test_plain_mma_loads_ahead_in_the_shared_memory_that_there_is(arch, shared_kib):
     kernel = tirk.build(Problem(), "mma", arch=arch)
     assert "_fragment_odd" in kernel.cuda

@@ -1,11 +1,14 @@
 """Schedules are ordinary TVM: they mean plain loops, and their trace says all that they do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tvm
 
 import tir_kernels as tirk
-from schedules.recipes import LADDER
+from intrinsics.archs import SM_90A
+from schedules.recipes import LADDER, resolve
 from tests.schedules import programs
 from tests.schedules.small import scheduled
 from tir_kernels import schedules
@@ -53,7 +56,7 @@ def test_a_fused_epilogue_as_plain_loops_equals_the_golden():
     ],
 )
 def test_replaying_the_trace_gives_the_same_cuda(rung, program):
-    trace = scheduled(program(), rung).trace
+    trace = scheduled(program(), replace(resolve(rung), arch=SM_90A)).trace
 
     def replay(sch):
         trace.apply_to_schedule(sch, remove_postproc=False)

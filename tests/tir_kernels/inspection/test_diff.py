@@ -61,7 +61,7 @@ def test_two_schedules(cli):
     assert (
         result["opcodes"]["HGMMA.64x256x16.F32"][0] == result["opcodes"]["HMMA.16816.F32"][1] == 0
     )
-    assert result["figures"]["shared_bytes"][0] == 3 * 2 * 128 * 64 * 2
+    assert result["figures"]["shared_bytes"][0] == 3 * (128 + 256) * 64 * 2
     shown = cli("diff", "mma", "mma:swizzle=0", "--stage", "cuda", status=1).stdout
     assert re.search(r"(?m)^-.* swizzled = .* \^ ", shown)
     assert "@@" not in cli("diff", "mma", "mma:swizzle=0", "--brief", status=1).stdout
