@@ -18,6 +18,8 @@ ROW_BYTES = 128
 WGMMA_ROWS = 64
 PANEL_COLUMNS = 64
 SUM_BYTES = 4
+# Up to this width a swapped tile has little to store, and its threads do that.
+NARROW = 32
 # A cluster lies within one GPC, so those of over two CTAs leave some of 132 SMs idle.
 _SHARE_IN_CLUSTERS = {3: 117 / 132, 4: 120 / 132}
 

@@ -45,19 +45,29 @@ def stages_that_fit(
     return (shared_bytes(arch, ctas_per_sm) - beside - BARRIER_BYTES) // stage_bytes
 
 
+def consumers_along_m(bands: int) -> int:
+    """The warpgroups that by default share a tile of so many bands of 64 rows."""
+    return next((n for n in (2, 3) if bands % n == 0), 1)
+
+
+def widest_swizzle(row_bytes: int) -> int:
+    """Of those that divide a row; 0 if none does."""
+    return max(width for width in SWIZZLES if not width or row_bytes % width == 0)
+
+
 def piece_bytes(columns: int, itemsize: int) -> int:
     """The width of the pieces in which a tile is staged; 0 if it has no swizzle.
 
     Where equal pieces of 16-bit results would be under 64 bytes, the last is narrower instead.
     """
-    widest = max(width for width in SWIZZLES if not width or columns * itemsize % width == 0)
+    widest = widest_swizzle(columns * itemsize)
     return SWIZZLES[-1] if itemsize == 2 and widest < 64 < columns else widest
 
 
 def staging_bytes(rows: int, columns: int, itemsize: int) -> int:
     """What the TMA store of a wgmma tile takes, with as many consumers as the recipe gives it."""
     bands, width = rows // (4 * WARP_ROWS), piece_bytes(columns, itemsize) or 16
-    consumers = next((n for n in (2, 3) if bands % n == 0), 1)
+    consumers = consumers_along_m(bands)
     pieces = bands // consumers * -(-columns * itemsize // width)
     return consumers * 4 * (2 - pieces % 2) * WARP_ROWS * width
 

@@ -124,9 +124,7 @@ def build(
         raise TypeError(f"passes takes schedules.Pass(name, run), not {strays[0]!r}")
     if schedule is None and (problem or not driver.has_threads(source)):
         loops = problem or single_assignment(on_bytes(source))
-        *fitted, last = choose.ranked(loops, arch, backends.sm_count(arch), most=1)[
-            : 1 if problem else 2
-        ]
+        *fitted, last = choose.ranked(loops, arch, backends.sm_count(arch), most=1)
         for choice in fitted:
             with suppress(ScheduleError):  # a function's epilogue may rule that tile out
                 return Kernel(source, recipes.resolve(choice.spec), arch, added)

@@ -33,12 +33,12 @@ def ranked(
     """Schedules for a Problem or a user's prim_func, best first.
 
     Tiles are fitted to fixed sizes, if there is a GPU whose `sm_count` they can fill. A function's
-    epilogue may rule a tile out, so its list ends with the plain recipe.
+    epilogue may rule a tile out, so the plain recipe follows its `most` fitted ones.
     """
     if not isinstance(program, Problem):
         return _for_function(program, arch, sm_count, most)
     if program.op == TROPICAL and arch.has_cp_async:
-        return tropical.ranked(program, sm_count or 1, arch)
+        return tropical.ranked(program, sm_count or 1, arch)[:most]
     family = _family(TF32 if program.dtype == TF32X3 else program.dtype, arch)
     if program.op == GROUPED:
         return [_grouped(family, arch)]

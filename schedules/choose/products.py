@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from intrinsics.archs import Arch
 
-from ..cost import WGMMA_ROWS, ceil_div
+from ..cost import NARROW, WGMMA_ROWS, ceil_div
 from ..problem import Problem
 from . import wgmma_tilings
 from .ranking import WGMMA, Ranking, model_for
-from .wgmma_tilings import NARROW, Tiling
+from .wgmma_tilings import Tiling
 
 
 def for_products(problem: Problem, products: int, arch: Arch, sm_count: int) -> str | None:
@@ -19,9 +19,9 @@ def for_products(problem: Problem, products: int, arch: Arch, sm_count: int) -> 
     if model_for(problem) is not WGMMA or not arch.has_wgmma:
         return None
     if m <= NARROW and problem.dtype.bits == 16:
-        # The weights' traffic is all that counts. Each product's fill an instruction's rows.
-        tokens, stages = ceil_div(m, 16) * 16, max(12 // products, 2) - (m > 16)
-        knobs = f"tile={WGMMA_ROWS}x{tokens}x64,stages={max(stages, 2)}"
+        # Only the weights' traffic counts, so a swap makes them the instruction's rows.
+        tokens, stages = ceil_div(m, 16) * 16, max(12 // products - (m > 16), 2)
+        knobs = f"tile={WGMMA_ROWS}x{tokens}x64,stages={stages}"
         return f"wgmma:{knobs},cluster=1x1,swap=on,persist=off"
 
     def is_plain(tiling: Tiling) -> bool:

@@ -61,7 +61,11 @@ def constants() -> dict[str, dict[str, float]]:
     return dict(json.loads(CONSTANTS.read_text(encoding="utf-8")))
 
 
-_stacks: dict[int, Any] = {}
+@lru_cache
+def _candidates(of_any_shape: Problem, arch: Arch) -> tuple[Any, Any]:
+    """The tilings one by one, and as one whose fields are arrays."""
+    tilings = model_for(of_any_shape).tilings.candidates(of_any_shape, arch)
+    return tilings, stacked(tilings)
 
 
 class Ranking:
@@ -70,10 +74,8 @@ class Ranking:
     def __init__(self, problem: Problem, arch: Arch, sm_count: int, heights: Any = None) -> None:
         self._problem, self._arch, self._sm_count = problem, arch, sm_count
         self._model = model = model_for(problem)
-        self._tilings = model.tilings.candidates(problem, arch)
-        if id(self._tilings) not in _stacks:
-            _stacks[id(self._tilings)] = stacked(self._tilings)
-        every, work = _stacks[id(self._tilings)], model.tilings.work_of(problem)
+        self._tilings, every = _candidates(replace(problem, shape=(1, 1, 1), batch=None), arch)
+        work = model.tilings.work_of(problem)
         work = work if heights is None else replace(work, m=heights)
         self._ctas = every.ctas(work)
         self._cycles, self._limits = model.estimate(work, every, sm_count, constants()[model.name])
@@ -93,7 +95,7 @@ class Ranking:
         return [self._choice(n, self._fault(n, first)) for n in self._in_order(first)]
 
     def best(self, is_allowed: Callable[[Any], bool]) -> Any:
-        """The fastest such tiling, by however little, and among the few for every M or not."""
+        """The fastest allowed tiling. Neither the shortlist nor the recipe's margin applies."""
         cycles = np.where(self.scores < np.inf, self._cycles, np.inf)
         in_order = (self._tilings[n] for n in np.argsort(cycles, kind="stable"))
         return next(filter(is_allowed, in_order))

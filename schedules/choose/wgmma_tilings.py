@@ -14,7 +14,7 @@ from intrinsics.descriptors import LINES
 from intrinsics.dtypes import TF32, TF32X3
 
 from .. import resources
-from ..cost import ROW_BYTES, SUM_BYTES, WGMMA_ROWS, Count, Work, ceil_div, usable_sms
+from ..cost import NARROW, ROW_BYTES, SUM_BYTES, WGMMA_ROWS, Count, Work, ceil_div, usable_sms
 from ..problem import Problem
 
 _WIDTHS = {
@@ -27,8 +27,6 @@ _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 _PARTS_IN_CLUSTER, _PARTS_IN_WORKSPACE = (2, 3, 4, 8), (4, 8, 16, 32, 64, 128)
 _SPLIT_IN_WORKSPACE = ((64, 16), (64, 64), (128, 64), (128, 128))
 _STREAMED = ((128, 256), (256, 128), (128, 192))
-# Up to this width a swapped tile has little to store, and its threads do that.
-NARROW = 32
 _LEAST_STAGES, _MOST_STAGES, _LEAST_STEPS = 3, 8, 2
 # The largest tile that leaves registers for more than its sums.
 _ROOMY = 128 * 256

@@ -7,7 +7,7 @@ from intrinsics.archs import WARPGROUP
 from intrinsics.tensor_intrins import REGISTERS
 
 from .. import ir, resources
-from ..cost import WGMMA_ROWS
+from ..cost import NARROW, WGMMA_ROWS
 from ..errors import ScheduleError
 from ..ir import epilogues
 from ..marks import AUTO, IN_CLUSTER, STAGES, THREADS, TMA
@@ -127,7 +127,7 @@ def _consumers(knobs: Knobs) -> tuple[int, int]:
     if knobs.consumers is None and knobs.ping_pong:
         return 1, 1
     if knobs.consumers is None:
-        down = next((n for n in (2, 3) if bands % n == 0), 1)
+        down = resources.consumers_along_m(bands)
         return down, 2 if bands == 1 and columns > WGMMA_MOST_COLUMNS else 1
     (count,) = knobs.consumers
     return (1, count) if count and bands % count else (count, 1)
@@ -140,7 +140,7 @@ def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     if not ir.has_dense_rows(store.body.buffer):
         return THREADS
     if is_transposed and not knobs.by_warpgroup:
-        if knobs.split > 1 and knobs.through == IN_CLUSTER and knobs.tile[1] > 32:
+        if knobs.split > 1 and knobs.through == IN_CLUSTER and knobs.tile[1] > NARROW:
             return TMA
         has_weights = mm.decode is not None or mm.is_sparse
         # A narrow tile has little to store, and needs the room for its stages.

@@ -36,6 +36,7 @@ def test_a_few_rows_become_the_columns_and_a_short_kernel_starts_early():
     assert knobs((1, 8192, 8192)).swap
     assert not knobs((8192, 1, 8192)).swap
     assert knobs(1024).overlap
+    assert knobs(2048).overlap
 
 
 def test_rows_that_straddle_cache_lines_are_fetched_less_often():
@@ -120,10 +121,9 @@ def test_what_large_problems_get_is_right_on_a_ragged_one(flags, knob, backend):
     tirk.check(kernel, backend=backend)
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "fp64"])
-def test_small_products_of_wide_types_get_small_tiles(dtype):
-    chosen = resolve(choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)).knobs
-    assert chosen.tile[0] * chosen.tile[1] <= 64 * 64 * chosen.split
+@pytest.mark.parametrize(("dtype", "tile"), [("fp32", "tile=64x64"), ("fp64", "tile=32x32")])
+def test_small_products_of_wide_types_get_small_tiles(dtype, tile):
+    assert tile in choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)
 
 
 def test_three_consumers_get_only_the_stages_that_fit_beside_a_wide_result():

@@ -115,8 +115,8 @@ def test_run_takes_a_batch_and_says_what_it_chose_for_the_gpu(monkeypatch):
     flags = "run --shape 16x64x64 --batch 2 --arch sm_90a --backend sim --json"
     said = json.loads(CliRunner().invoke(app, flags.split()).stdout)
     assert said["ok"]
-    assert said["schedule"].startswith("wgmma:tile=64x")
-    assert "waves on 132 SMs" in said["reason"]
+    assert said["schedule"].startswith("wgmma:tile=64x8x")
+    assert said["reason"].startswith("16 tiles")
     assert "132 SMs" in said["reason"]
 
 

@@ -52,7 +52,7 @@ class Staging:
     ) -> Staging:
         output, columns = work.op.store.buffer, int(work.held.buffer.shape[1])
         itemsize = ir.itemsize(output)
-        swizzle = max(width for width in SWIZZLES if not width or columns * itemsize % width == 0)
+        swizzle = resources.widest_swizzle(columns * itemsize)
         if view is not None:
             swizzle = _widest_box(view, origin, swizzle)
         elif str(output.dtype) in PACKED_TYPES:

@@ -49,7 +49,7 @@ def test_the_usual_space_starts_from_the_ranking_of_choose():
     order = sorted(space.candidates, key=lambda c: expected_cost(c.point, space.leads))
     assert space.default.schedule == order[0].schedule == ranking[0]
     assert set(ranking[:8]) < {candidate.schedule for candidate in order}
-    assert len({candidate.point["split"] for candidate in order}) > 1
+    assert {candidate.point["split"] for candidate in order} == {"4", "8"}
 
 
 @pytest.mark.parametrize(
