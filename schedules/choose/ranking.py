@@ -38,6 +38,8 @@ _SQUARE = 4
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.
 _LONG_WAVES, _MARGIN = 3, 0.97
+# The stored timings of wgmma all have 16-bit results. For others the model is trusted less.
+_UNTIMED_MARGIN = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,8 @@ class Ranking:
         self._rules = model.tilings.exclusions(problem, work, every, sm_count)
         self.scores = np.where(reduce(np.logical_or, self._rules.values()), np.inf, self._cycles)
         is_long = self._ctas[..., 0] >= _LONG_WAVES * sm_count
-        self.scores[..., 0] = self._cycles[..., 0] * np.where(is_long, _MARGIN, 1)
+        margin = _UNTIMED_MARGIN if model is WGMMA and work.result_bytes != 2 else _MARGIN
+        self.scores[..., 0] = self._cycles[..., 0] * np.where(is_long, margin, 1)
 
     def ranked(self, most: int) -> list[Choice]:
         """The first is the best of the few that serve every M. The rest follow by their cycles."""

@@ -17,9 +17,10 @@ def knobs(shape, sm_count=132):
     return resolve(choose(tirk.Problem(shape=shape), SM_90A, sm_count)).knobs
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "e4m3", "int8", "int4"])
 @pytest.mark.parametrize("size", [4096, 8192])
-def test_a_large_square_gets_the_recipe_as_it_is(size):
-    assert choose(tirk.Problem(shape=size), SM_90A, 132) == "wgmma"
+def test_a_large_square_gets_the_recipe_as_it_is(size, dtype):
+    assert choose(tirk.Problem(shape=size, dtype=dtype), SM_90A, 132) == "wgmma"
 
 
 @pytest.mark.parametrize(
