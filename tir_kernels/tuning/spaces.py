@@ -31,6 +31,7 @@ MAX_CANDIDATES = 20_000
 MAX_VALUES = 500
 # How far down `choose`'s ranking the search takes its lead.
 LEADS = 8
+_USUAL_SPLITS = (2, 4, 8)
 
 Function = Callable[..., Any]
 _NAME = "schedule"
@@ -54,7 +55,7 @@ def space_of(
     first = chosen[:1] + ([reader.whole(schedule)] if isinstance(schedule, str) else [])
     if space is None and isinstance(base, str):
         first += chosen if schedule is None else []
-        space = reader.usual_knobs(base, [*chosen, *first])
+        space = reader.usual_parts(base, [*chosen, *first])
     listed = [candidate for part in _parts(space, base) for candidate in reader.candidates(*part)]
     unique = {candidate.schedule: candidate for candidate in first + listed}
     if schedule is None and chosen:
@@ -109,6 +110,39 @@ def _spelled(value: Any) -> str:
     return knob_text.spell(getattr(value, "opcode", getattr(value, "__name__", value)))
 
 
+def _usual_knobs(family: str, depth: int) -> dict[str, list[str]]:
+    """What is worth trying in a family. `depth` makes a tile as many bytes deep for any type."""
+
+    def tiles(sides: str, *depths: int) -> list[str]:
+        return [f"{side}x{deep}" for side in sides.split() for deep in depths]
+
+    families: dict[str, dict[str, list[Any]]] = {
+        "simt": {
+            "tile": tiles("64x64 64x128 128x64 128x128 128x256", depth // 2, depth),
+            "threads": ["8x16", "16x8", "16x16"],
+            "copy": [],  # as its kin have it; with a tile given, the recipe would use threads
+            "stages": [1, 2, 3],
+            "unroll": [False, True],
+            "raster": [1, 8],
+        },
+        "mma": {
+            "tile": tiles("64x64 64x128 128x64 128x128 128x256 256x128", depth // 2, depth),
+            "warps": ["2x2", "2x4", "4x2"],
+            "stages": [2, 3, 4, 5],
+            "raster": [1, 8],
+        },
+        "wgmma": {
+            "tile": tiles("64x64 64x128 64x256 128x64 128x128 128x192 128x256", depth)
+            + tiles("192x128 192x192 256x128", depth),
+            "stages": [3, 4, 5, 6],
+            "cluster": ["1x1", "2x1", "1x2"],
+            "persist": [True, False],
+            "raster": [1, 4, 8, 16],
+        },
+    }
+    return {name: list(map(_spelled, values)) for name, values in families[family].items()}
+
+
 class _Reader:
     def __init__(self, loops: Any, arch: Arch) -> None:
         self._loops, self._arch = loops, arch
@@ -129,52 +163,33 @@ class _Reader:
     def whole(self, schedule: str) -> Candidate:
         return next(self.candidates(schedule, {}))
 
-    def usual_knobs(self, schedule: str, also: list[Candidate]) -> dict[str, list[Any]]:
-        """What is worth trying in each family, and the values in which its kin in `also` differ.
+    def usual_parts(self, schedule: str, also: list[Candidate]) -> list[dict[str, list[Any]]]:
+        """The family's usual knobs, once for each setting of the others among its kin in `also`.
 
-        A tile is as many bytes deep for any type.
+        Those others, such as `split`, `through` and `stream_k`, belong together. Their product
+        would be mostly refused, and larger than a space may be.
         """
         spec, item_bytes = self._fit(schedule)
-        depth = cost.ROW_BYTES // item_bytes
-
-        def tiles(sides: str, *depths: int) -> list[str]:
-            return [f"{side}x{deep}" for side in sides.split() for deep in depths]
-
-        families: dict[str, dict[str, list[Any]]] = {
-            "simt": {
-                "tile": tiles("64x64 64x128 128x64 128x128 128x256", depth // 2, depth),
-                "threads": ["8x16", "16x8", "16x16"],
-                "copy": [],  # as its kin have it; with a tile given, the recipe would use threads
-                "stages": [1, 2, 3],
-                "unroll": [False, True],
-                "raster": [1, 8],
-            },
-            "mma": {
-                "tile": tiles("64x64 64x128 128x64 128x128 128x256 256x128", depth // 2, depth),
-                "warps": ["2x2", "2x4", "4x2"],
-                "stages": [2, 3, 4, 5],
-                "raster": [1, 8],
-            },
-            "wgmma": {
-                "tile": tiles("64x64 64x128 64x256 128x64 128x128 128x192 128x256", depth)
-                + tiles("192x128 192x192 256x128", depth),
-                "stages": [3, 4, 5, 6],
-                "cluster": ["1x1", "2x1", "1x2"],
-                "persist": [True, False],
-                "raster": [1, 4, 8, 16],
-            },
-        }
-        kin = [
-            c.point for c in also if recipes.RECIPES[c.point[_NAME]].family == spec.recipe.family
+        family = spec.recipe.family
+        usual = _usual_knobs(family, cost.ROW_BYTES // item_bytes)
+        kin = [c.point for c in also if recipes.RECIPES[c.point[_NAME]].family == family]
+        others = [n for n in spec.recipe.knobs if n not in usual and len({p[n] for p in kin}) > 1]
+        groups: dict[tuple[str, ...], list[dict[str, str]]] = {}
+        for point in kin:
+            groups.setdefault(tuple(point[name] for name in others), []).append(point)
+        crossed = [
+            {
+                name: list(dict.fromkeys([*usual.get(name, ()), *(p[name] for p in points)]))
+                for name in [*usual, *others]
+            }
+            for points in groups.values()
         ]
-        usual = families[spec.recipe.family]
-        varied = [name for name in spec.recipe.knobs if len({point[name] for point in kin}) > 1]
-        return {
-            name: list(
-                dict.fromkeys([*map(_spelled, usual.get(name, ())), *(p[name] for p in kin)])
-            )
-            for name in dict.fromkeys([*usual, *varied])
-        }
+        split = [
+            {name: [point[name]] for name in [*usual, *others]} | {"split": list(_USUAL_SPLITS)}
+            for point in kin
+            if point["split"] != "1"
+        ]
+        return crossed + split
 
     def _fit(self, schedule: str) -> tuple[Spec, int]:
         """With the knobs that it would really use on this program; and an operand's item size."""

@@ -49,7 +49,23 @@ def test_the_usual_space_starts_from_the_ranking_of_choose():
     order = sorted(space.candidates, key=lambda c: expected_cost(c.point, space.leads))
     assert space.default.schedule == order[0].schedule == ranking[0]
     assert set(ranking[:8]) < {candidate.schedule for candidate in order}
-    assert {candidate.point["split"] for candidate in order} == {"4", "8"}
+    assert len({candidate.point["split"] for candidate in order}) > 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("fp16", (193, 4312, 4744)), ("fp32", (640, 896, 3328)), ("fp64", (2, 9728, 10752))],
+)
+def test_the_usual_space_only_sums_along_k_as_one_of_its_leads_does(dtype, shape):
+    """These leads differ in so many knobs that their product is past the limit of a space."""
+    space = space_of(tirk.Problem(shape=shape, dtype=dtype), SM_90A, 132, None, None)
+
+    def ways(points):
+        return {(p["split"] == "1", p["through"], p["stream_k"]) for p in points}
+
+    of_leads = ways(point for point, _ in space.leads)
+    assert len(of_leads) > 1
+    assert ways(candidate.point for candidate in space.candidates) == of_leads
 
 
 @pytest.mark.parametrize(
