@@ -254,7 +254,7 @@ def _filling(subject: Subject, fits: list[Fit]) -> Iterator[Finding]:
         yield Finding(
             "wave fit",
             main.kernel,
-            f"{main.tiles:,} tiles keep {main.sm_count} SMs {main.busy:.0%} busy",
+            main.filling,
             f"wave {main.waves}, the last, has work for {last} of them, and takes as long as a"
             " full one",
             f"choose a tile that makes just under a multiple of {main.sm_count} tiles at this"

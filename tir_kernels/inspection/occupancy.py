@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from intrinsics.archs import REGISTERS_PER_SM, WARP, Arch
+from schedules import ir, marks
 from schedules.resources import RESERVED_PER_CTA
 
 from ..codegen.host import Host, KernelCall, Unreadable
@@ -22,7 +23,8 @@ _ENDLESS_SMS = 1 << 24
 class Fit:
     """`tiles` is how many blocks there would be if none were persistent.
 
-    `resident` blocks share an SM, and `limit` is what stops one more.
+    `resident` blocks share an SM, and `limit` is what stops one more. Under stream-K, `tiles` are
+    the blocks themselves, since they take equal runs of steps.
     """
 
     kernel: str
@@ -35,6 +37,7 @@ class Fit:
     limit: str
     tiles: int
     sm_count: int
+    is_streamed: bool = False
 
     @property
     def warps(self) -> int:
@@ -49,6 +52,11 @@ class Fit:
     def busy(self) -> float:
         return self.tiles / max(self.waves * self.sm_count, 1)
 
+    @property
+    def filling(self) -> str:
+        unit = "runs of steps" if self.is_streamed else "tiles"
+        return f"{self.tiles:,} {unit} keep {self.sm_count} SMs {self.busy:.0%} busy"
+
     def __str__(self) -> str:
         grid, cluster, block = map(_spelled, (self.grid, self.cluster, self.block))
         clusters = f" in clusters of {cluster}" * (cluster != "1")
@@ -56,7 +64,7 @@ class Fit:
             f"{self.kernel}: {grid} blocks of {block} threads{clusters}\n"
             f"  {self.registers} registers, {self.shared_bytes:,} bytes of shared memory\n"
             f"  an SM holds {self.resident} ({self.warps} warps), limited by {self.limit}\n"
-            f"  {self.tiles:,} tiles keep {self.sm_count} SMs {self.busy:.0%} busy"
+            f"  {self.filling}"
         )
 
 
@@ -83,10 +91,14 @@ def _fit(subject: Subject, host: Host, call: KernelCall) -> Fit:
     resident, limit = blocks_per_sm(
         subject.arch, math.prod(block), used.registers, used.shared_bytes
     )
-    # A persistent grid is the lesser of its tiles and what the GPU holds.
-    tiles = math.prod(host.numbers(call.grid, subject.sizes, _ENDLESS_SMS))
+    is_streamed = any(
+        each.name == call.kernel and ir.annotated(each.plan.launch, marks.STREAM)
+        for each in (subject.printed.kernels if subject.printed else ())
+    )
+    # Any other persistent grid is the lesser of its tiles and what the GPU holds.
+    tiles = math.prod(grid if is_streamed else host.numbers(call.grid, subject.sizes, _ENDLESS_SMS))
     figures = used.registers, used.shared_bytes, resident, limit, tiles, subject.sm_count
-    return Fit(call.kernel, grid, cluster, block, *figures)
+    return Fit(call.kernel, grid, cluster, block, *figures, is_streamed)
 
 
 def blocks_per_sm(arch: Arch, threads: int, registers: int, shared_bytes: int) -> tuple[int, str]:

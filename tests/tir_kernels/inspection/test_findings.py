@@ -155,6 +155,12 @@ def test_wave_fit_counts_tiles_even_if_blocks_are_persistent(schedule):
     assert not found(fits, tile)
 
 
+def test_wave_fit_knows_that_stream_k_shares_the_last_wave():
+    reviewed = review(tirk.Problem(shape=(1536, 3072, 512)), "wgmma:tile=128x256x64,stream_k=on")
+    assert reviewed.fits[0].filling == "132 runs of steps keep 132 SMs 100% busy"
+    assert "wave fit" not in {finding.kind for finding in reviewed.findings}
+
+
 def test_what_the_simulator_cant_run_is_said_to_be_unchecked():
     (note,) = review(slow.wgmmas(calls=True)).unchecked
     assert note.startswith("bank conflicts and coalescing")
