@@ -139,9 +139,11 @@ def estimate(
     is_simt = np.array([each.family == "simt" for each in _KERNELS])[tiling.kernel]
     busy = busy * (1 + c["k_major"] * k_major * (is_simt & ~tiling.repacks))
     ctas, area = tiling.ctas(work), tiling.rows * tiling.columns * work.result_bytes
-    sms = usable_sms(sm_count * tiling.per_sm, tiling.split) / tiling.per_sm
+    # These specs have no `persist` with several blocks, so stream-K launches one for each SM.
+    per_sm = np.where(tiling.stream_k, 1, tiling.per_sm)
+    sms = usable_sms(sm_count * per_sm, tiling.split) / per_sm
     turns = np.where(tiling.stream_k, ctas / sms, np.ceil(ctas / sms))
-    waves = np.where(tiling.stream_k, turns / tiling.per_sm, np.ceil(turns / tiling.per_sm))
+    waves = np.where(tiling.stream_k, turns, np.ceil(turns / per_sm))
     steps = tiling.steps(work) * (1 + c["streamed_step"] * tiling.stream_k)
     limits = {
         "the multiply-adds": turns * steps * busy,
@@ -153,7 +155,7 @@ def estimate(
         + c["stored_byte"] * area
         + (tiling.split > 1) * (c["exchange"] + c["exchanged_byte"] * area)
     )
-    parts = np.clip(sms * tiling.per_sm / ctas, 1, steps)
+    parts = np.clip(sms / ctas, 1, steps)
     fixed = c["launch"] + tiling.stream_k * (
         c["stream"] + parts * (c["part"] + c["streamed_byte"] * area)
     )

@@ -122,7 +122,7 @@ def test_what_large_problems_get_is_right_on_a_ragged_one(flags, knob, backend):
     tirk.check(kernel, backend=backend)
 
 
-@pytest.mark.parametrize(("dtype", "tile"), [("fp32", "tile=64x64"), ("fp64", "tile=32x32")])
+@pytest.mark.parametrize(("dtype", "tile"), [("fp32", "tile=32x64"), ("fp64", "tile=32x32")])
 def test_small_products_of_wide_types_get_small_tiles(dtype, tile):
     assert tile in choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)
 
