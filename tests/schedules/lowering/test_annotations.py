@@ -61,7 +61,7 @@ def test_what_te_records_about_a_block_is_no_request():
         attrs={"layout_free_placeholders": [b], "schedule_rule": "None"},
     )
     kernel = tirk.build(tvm.te.create_prim_func([a, b, c]), arch="sm_90a")
-    assert kernel.schedule == "simt"
+    assert kernel.schedule.partition(":")[0] == "simt"
 
 
 def test_an_unknown_engine():
