@@ -58,7 +58,7 @@ def stacked(records: Sequence[Record]) -> Record:
     return type(first)(*map(np.array, columns))  # type: ignore[no-any-return]
 
 
-def usable_sms(sm_count: int, cluster_size: Count) -> Count:
+def usable_sms(sm_count: Count, cluster_size: Count) -> Count:
     share = np.select(
         [cluster_size < 3, cluster_size == 3], [1, _SHARE_IN_CLUSTERS[3]], _SHARE_IN_CLUSTERS[4]
     )
