@@ -22,6 +22,11 @@ class Arch:
     sm_threads: int
 
     @property
+    def is_specific(self) -> bool:
+        """Code for an "a" architecture runs there alone; the driver compiles other PTX forward."""
+        return self.name.endswith("a")
+
+    @property
     def has_cp_async(self) -> bool:
         return self.capability >= 80
 

@@ -139,7 +139,7 @@ def estimate(
     is_simt = np.array([each.family == "simt" for each in _KERNELS])[tiling.kernel]
     busy = busy * (1 + c["k_major"] * k_major * (is_simt & ~tiling.repacks))
     ctas, area = tiling.ctas(work), tiling.rows * tiling.columns * work.result_bytes
-    # These specs have no `persist` with several blocks, so stream-K launches one for each SM.
+    # Here stream-K launches one CTA for each SM, and its `blocks_per_sm` only limits registers.
     per_sm = np.where(tiling.stream_k, 1, tiling.per_sm)
     sms = usable_sms(sm_count * per_sm, tiling.split) / per_sm
     turns = np.where(tiling.stream_k, ctas / sms, np.ceil(ctas / sms))

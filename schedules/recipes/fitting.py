@@ -139,7 +139,7 @@ def largest_mma(knobs: Knobs, mm: Matmul, arch: Arch | None) -> Knobs:
     if not is_plain or ir.itemsize(mm.a) != 2:
         return knobs
     # Code for sm_80 also runs on later GPUs, which may have less shared memory.
-    room = arch.shared_bytes if arch and arch.name.endswith("a") else 0
+    room = arch.shared_bytes if arch and arch.is_specific else 0
     is_roomy = room >= 3 * (128 + 256) * ROW_BYTES
     depth, stages = (64, 3) if is_roomy else (32, 4)
     return replace(knobs, tile=(128, 256, depth), warps=(2, 4), stages=stages, load_ahead=True)

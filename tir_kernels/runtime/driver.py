@@ -81,8 +81,7 @@ class Gpu:
         cu.cuCtxPopCurrent()
 
     def runs(self, arch: Arch) -> bool:
-        """Code for an "a" architecture runs there alone; the driver compiles other PTX forward."""
-        if arch.name.endswith("a"):
+        if arch.is_specific:
             return arch.capability == self.capability
         return arch.capability <= self.capability
 

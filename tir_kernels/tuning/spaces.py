@@ -164,10 +164,11 @@ class _Reader:
         return next(self.candidates(schedule, {}))
 
     def usual_parts(self, schedule: str, also: list[Candidate]) -> list[dict[str, list[Any]]]:
-        """The family's usual knobs, once for each setting of the others among its kin in `also`.
+        """The default space: every combination of the family's usual knobs, in several parts.
 
-        Those others, such as `split`, `through` and `stream_k`, belong together. Their product
-        would be mostly refused, and larger than a space may be.
+        Other knobs, such as `split`, `through` and `stream_k`, only work in some combinations. So
+        there is one part for each combination that a candidate of this family in `also` has.
+        A candidate that splits K is also tried with the usual numbers of parts.
         """
         spec, item_bytes = self._fit(schedule)
         family = spec.recipe.family
