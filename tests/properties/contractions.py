@@ -26,12 +26,17 @@ class Contraction:
         self.program, self.sizes, self.at = Program({}, self.index), {}, {}
         self.operand_type, self.wide = rng.choice(TYPES)
         self.has_infinities = "float" in self.wide and rng.random() < 0.3
-        kind = rng.choice([self._einsum] * 3 + [self._convolution] * 2 + [self._masked])
-        sums, axes = kind()
+        sums, axes = rng.choice(self._kinds())()
+        self._outputs(sums, axes)
+
+    def _outputs(self, sums, axes):
         epilogues = [self._plain] * 2 + [self._permuted, self._reshaped, self._scattered]
         epilogues += [self._neighbours, self._sliced, self._reduced, self._reduced, self._causal]
-        for _ in range(rng.choice((1, 1, 1, 2))):
-            rng.choice(epilogues)(sums[self._all(axes)], axes)
+        for _ in range(self.rng.choice((1, 1, 1, 2))):
+            self.rng.choice(epilogues)(sums[self._all(axes)], axes)
+
+    def _kinds(self):
+        return [self._einsum] * 3 + [self._convolution] * 2 + [self._masked]
 
     def _number(self, value):
         return const(value, self.index)

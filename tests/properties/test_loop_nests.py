@@ -8,6 +8,7 @@ from tir_kernels.golden.cpu import on_cpu
 from .contractions import Contraction
 from .judging import assert_evaluated_alike, parsed, refusal_or_right
 from .programs import Drawing
+from .quantized import FP8, Quantized
 
 RECIPES = {
     "simt": {
@@ -34,7 +35,7 @@ RECIPES = {
 def drawn(seed, draw=lambda rng: Drawing(rng, oddness=0.2)):
     rng = random.Random(seed)
     drawing = draw(rng)
-    has_tensor_cores = drawing.operand_type in ("float16", "bfloat16", "int8", "uint8")
+    has_tensor_cores = drawing.operand_type in ("float16", "bfloat16", "int8", "uint8", FP8)
     family = rng.choice(["simt", "mma", "wgmma", "wgmma", None] if has_tensor_cores else ["simt"])
     if family is None:
         return drawing.program, None
@@ -51,6 +52,12 @@ def test_a_drawn_loop_nest_is_refused_or_right(seed, backend, record_property):
 
 def test_a_drawn_contraction_is_refused_or_right(seed, backend, record_property):
     program, schedule = drawn(seed, Contraction)
+    print(program.source, program.sizes, schedule, sep="\n")
+    record_property("refusal", refusal_or_right(program, schedule, backend))
+
+
+def test_a_drawn_quantized_product_is_refused_or_right(seed, backend, record_property):
+    program, schedule = drawn(seed, Quantized)
     print(program.source, program.sizes, schedule, sep="\n")
     record_property("refusal", refusal_or_right(program, schedule, backend))
 
