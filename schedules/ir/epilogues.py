@@ -67,6 +67,11 @@ class Neighbour:
         places = self._places - own // width * width
         return bool(np.all((places >= 0) & (places < width) & (places == places[own % width])))
 
+    def reads_inside(self, width: int) -> bool:
+        """Whether the columns that pad the result to this width would read inside it too."""
+        places = affine.evaluated(self.other, {self.column: np.arange(width)})
+        return bool(np.all((places >= 0) & (places < width)))
+
 
 def identity(fold: str, dtype: Any) -> Expr:
     if fold == "sum":

@@ -49,8 +49,11 @@ def soak(
         str, Option(metavar="gpu|sim|ptx", help="sim and ptx try small shapes, with no other work.")
     ] = "gpu",
     as_json: AsJson = False,
+    only: Annotated[
+        str | None, Option(metavar="problems|weights|fused", help="Draw only these programs.")
+    ] = None,
 ) -> None:
-    """Run random schedules, types and shapes many times, alone and beside other work.
+    """Run random programs, schedules and shapes many times, alone and beside other work.
 
     With --schedule or any of the problem's flags, it soaks that one kernel.
     """
@@ -67,13 +70,18 @@ def soak(
     arch = flags.problem().arch or backends.default_arch()
     backend = backends.choose(backend, arch)
     is_one = bool(schedule or flags.given.keys() - {"arch"})
+    if only not in (None, *draws.KINDS):
+        raise ValueError(f"--only is {only!r}; use one of {', '.join(dict.fromkeys(draws.KINDS))}")
+    if only and is_one:
+        raise ValueError("--only chooses among drawn kernels; drop it to soak one kernel")
     waiting: Iterator[draws.Trial]
     if is_one:
         problem = flags.problem(shape=_ONE_SHAPE[backend], arch=arch)
         waiting = iter([draws.Trial(problem, schedule and str(resolve(schedule)), first)])
     else:
         sm_count = backends.sm_count(arch, backend) or 1
-        seeds = itertools.islice(itertools.count(first), count)
+        wanted = (each for each in itertools.count(first) if only in (None, draws.kind_of(each)))
+        seeds = itertools.islice(wanted, count)
         waiting = (draws.drawn(each, arch, sm_count) for each in seeds)
     runs = runs or _RUNS[backend]
 

@@ -37,6 +37,12 @@ def cases(func: tirx.PrimFunc, sizes: tuple[tuple[str, int], ...], seed: int) ->
     return tuple(golden.case(rng, data) for data in golden.kinds_of_data())
 
 
+def exact_case(func: tirx.PrimFunc, sizes: dict[str, int], seed: int) -> Case:
+    """The first case alone, of small integers."""
+    with np.errstate(all="ignore"):
+        return _Golden(func, sizes).case(np.random.default_rng(seed), INTEGERS)
+
+
 class _Golden:
     def __init__(self, func: tirx.PrimFunc, sizes: dict[str, int]) -> None:
         if reason := loops.why_no_golden(func):

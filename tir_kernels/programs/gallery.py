@@ -1,4 +1,4 @@
-"""Contractions as users write them, for `tirk.einsum` and `tirk bench programs`."""
+"""Contractions as users write them, for `tirk.einsum`, `tirk bench programs` and `tirk soak`."""
 
 from __future__ import annotations
 
@@ -66,12 +66,19 @@ def convolution(
 def _layer(shape: tuple[Size, ...], dtype: str, read: Callable[..., Any]) -> tuple[Any, Any, Any]:
     """X, W and their product, in which `read(X, i, k)` is the first factor."""
     m, n, k = shape
-    x, w = te.placeholder((m, k), dtype, "X"), te.placeholder((n, k), dtype, "W")
-    along = te.reduce_axis((0, k), "k")
-    sums = te.compute(
-        (m, n), lambda i, j: te.sum(_product(read(x, i, along), w[j, along]), along), "Sum"
-    )
-    return x, w, sums
+    x = te.placeholder((m, k), dtype, "X")
+    return x, *_times(x, n, "", read)
+
+
+def _times(x: Any, columns: Size, suffix: str, read: Callable[..., Any]) -> tuple[Any, Any]:
+    """New weights, and x times them."""
+    m, k = x.shape
+    w, along = te.placeholder((columns, k), x.dtype, f"W{suffix}"), te.reduce_axis((0, k), "k")
+
+    def element(i: Any, j: Any) -> Any:
+        return te.sum(_product(read(x, i, along), w[j, along]), along)
+
+    return w, te.compute((m, columns), element, f"Sum{suffix}")
 
 
 def _plainly(x: Any, i: Any, k: Any) -> Any:
@@ -81,6 +88,24 @@ def _plainly(x: Any, i: Any, k: Any) -> Any:
 def plain(shape: tuple[Size, ...], dtype: str = "bfloat16") -> tirx.PrimFunc:
     x, w, sums = _layer(shape, dtype, _plainly)
     return te.create_prim_func([x, w, _rounded(sums, dtype)])
+
+
+def gated(shape: tuple[Size, ...], dtype: str = "bfloat16") -> tirx.PrimFunc:
+    """silu(x W) * (x W2)."""
+    x, w, gate = _layer(shape, dtype, _plainly)
+    other, up = _times(x, shape[1], "2", _plainly)
+    both = te.compute(up.shape, lambda *at: gate[at] * tirx.sigmoid(gate[at]) * up[at], "Gated")
+    return te.create_prim_func([x, w, other, _rounded(both, dtype)])
+
+
+def chained(shape: tuple[Size, ...], hidden: int = 128, dtype: str = "bfloat16") -> tirx.PrimFunc:
+    """relu(x W) W2."""
+    m, n, k = shape
+    x, w, first = _layer((m, hidden, k), dtype, _plainly)
+    zero = tirx.const(0, _SUM)
+    active = te.compute(first.shape, lambda *at: tirx.max(first[at], zero).astype(dtype), "Active")
+    other, second = _times(active, n, "2", _plainly)
+    return te.create_prim_func([x, w, other, _rounded(second, dtype)])
 
 
 def gathered(shape: tuple[Size, ...], dtype: str = "bfloat16") -> tirx.PrimFunc:

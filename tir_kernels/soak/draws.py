@@ -1,4 +1,4 @@
-"""Drawing a problem and a schedule from a seed."""
+"""Drawing a problem or a layer, and a schedule, from a seed."""
 
 from __future__ import annotations
 
@@ -9,15 +9,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from intrinsics.archs import Arch
+from intrinsics.dtypes import parse
 from schedules.problem import GROUPED, LAYOUTS, SEMIRINGS, TROPICAL
 
 from ..problem import Problem
+from .layers import BLOCK_SCALED, FUSED, SPARSE, WEIGHTS, Layer
 
 _TYPES: tuple[dict[str, Any], ...] = (
     *({"dtype": dtype} for dtype in ("fp16", "bf16") * 3),
     *({"dtype": dtype} for dtype in ("fp64", "fp32", "tf32", "int8", "uint8,int8", "int4")),
     {"dtype": "fp16", "out_dtype": "fp32"},
     {"dtype": "fp16", "accumulate": "float16"},
+    {"dtype": "fp32", "precision": "tf32x3"},
     {"dtype": "e4m3"},
     {"dtype": "e4m3,e5m2", "accumulate": "fast"},
     {"dtype": "b1", "bitop": "and"},
@@ -25,17 +28,26 @@ _TYPES: tuple[dict[str, Any], ...] = (
 )
 # A result of more elements would spend the time on its golden.
 _MOST_RESULTS = 2**24
+# RoPE's golden runs its loops one step at a time.
+_MOST_ROPE_STEPS = 2**31
+# What a seed draws, by its remainder.
+KINDS = ("problems", "weights", "problems", "fused")
 
 
 @dataclass(frozen=True)
 class Trial:
-    problem: Problem
+    """With no `schedule`, it gets the one that is chosen for `sm_count` SMs."""
+
+    problem: Problem | Layer
     schedule: str | None
     seed: int
+    sm_count: int = 1
 
     @property
     def command(self) -> str:
         """The command line that runs this trial alone."""
+        if isinstance(self.problem, Layer):
+            return f"tirk soak --arch {self.problem.arch} --seed {self.seed} --count 1"
         words = self.problem.keywords()
         words["dtype"] += f",{words.pop('b_dtype')}"
         words["shape"] = "x".join(map(str, words["shape"]))
@@ -48,7 +60,20 @@ class Trial:
 
 def drawn(seed: int, arch: Arch, sm_count: int) -> Trial:
     """Its tiles fill so many SMs for several waves. A few schedules won't fit, and are refused."""
-    rng = random.Random(seed)
+    rng, kind = random.Random(seed), kind_of(seed)
+    problem: Problem | Layer
+    if kind == "problems":
+        problem, schedule = _scheduled_problem(rng, arch, sm_count)
+    else:
+        problem, schedule = _scheduled_layer(rng, _layer(rng, kind, arch), sm_count)
+    return Trial(problem, schedule, seed, sm_count)
+
+
+def kind_of(seed: int) -> str:
+    return KINDS[seed % len(KINDS)]
+
+
+def _scheduled_problem(rng: random.Random, arch: Arch, sm_count: int) -> tuple[Problem, str | None]:
     problem = _problem(rng, arch)
     families = ["simt", "mma", "mma", *["wgmma"] * 4 * arch.has_wgmma]
     if problem.op == TROPICAL or problem.dtype.name == "fp32" or not arch.has_cp_async:
@@ -64,9 +89,52 @@ def drawn(seed: int, arch: Arch, sm_count: int) -> Trial:
     knobs |= {"tile": f"{rows}x{columns}x{depth}", "raster": rng.choice((1, 2, 8))}
     if problem.op not in (GROUPED, TROPICAL) and rng.random() < 0.4:
         knobs |= _along_k(rng, arch, knobs)
-    settings = (f"{name}={_spelled(value)}" for name, value in knobs.items())
     shape = _shape(rng, problem, (rows, columns, depth), sm_count)
-    return Trial(replace(problem, shape=shape), f"{family}:{','.join(settings)}", seed)
+    return replace(problem, shape=shape), _spec(family, knobs)
+
+
+def _layer(rng: random.Random, kind: str, arch: Arch) -> Layer:
+    name = rng.choice([*FUSED] if kind == "fused" else [*WEIGHTS, "int4", SPARSE, BLOCK_SCALED])
+    layer = Layer(name, rng.choice(("float16", "bfloat16")), arch)
+    if name == SPARSE:
+        return replace(layer, dtype=rng.choice((layer.dtype, "int8", "float8_e4m3fn")))
+    if name == BLOCK_SCALED:
+        return replace(layer, dtype="float8_e4m3fn", group=rng.choice((64, 128, 128)))
+    if name in ("int4", "int8"):
+        group = rng.choice((None, 32, 128, 128))
+        return replace(layer, group=group, has_zero_points=rng.random() < 0.4)
+    return layer
+
+
+def _scheduled_layer(rng: random.Random, layer: Layer, sm_count: int) -> tuple[Layer, str | None]:
+    """One in three keeps its default schedule. Weights then get few tokens half of the time."""
+    arch, like = layer.arch, Problem(dtype=parse(layer.dtype).name)
+    family = rng.choice(["mma", *["wgmma"] * 3 * arch.has_wgmma])
+    knobs = {"mma": _mma, "wgmma": _wgmma}[family](rng, like, arch)
+    # The recipes work these out from the program.
+    for name in ("a_source", "in_flight", "swap", "by_warpgroup"):
+        knobs.pop(name, None)
+    (rows, columns), depth = knobs["tile"], 128 * 8 // like.dtype.bits
+    depth *= rng.choice((1, 2)) if layer.kind in WEIGHTS else 1
+    if layer.kind in ("gated", "chained"):
+        knobs |= {"ping_pong": False} if family == "wgmma" else {"load_ahead": False}
+        knobs |= {"warps": "4x1"} if family == "mma" and layer.kind == "chained" else {}
+        columns = min(columns, 128)
+    knobs |= {"tile": f"{rows}x{columns}x{depth}", "raster": rng.choice((1, 2, 8))}
+    if layer.kind != "chained" and rng.random() < 0.3:
+        knobs |= _along_k(rng, arch, knobs)
+    m, n, k = _shape(rng, like, (rows, columns, depth), sm_count)
+    n, k = n + n % 2, k + -k % 32  # RoPE turns pairs, and fp4 has whole groups
+    if layer.kind == "rope":
+        k = min(k, _MOST_ROPE_STEPS // (m * n * 32) * 32)
+    is_default = rng.random() < 1 / 3 or not arch.has_cp_async
+    if is_default and layer.kind in WEIGHTS and rng.random() < 0.5:
+        m, k = round(2 ** rng.uniform(0, 7)), rng.randint(8, 32) * 128
+    return replace(layer, shape=(m, n, k)), None if is_default else _spec(family, knobs)
+
+
+def _spec(family: str, knobs: dict[str, Any]) -> str:
+    return f"{family}:" + ",".join(f"{name}={_spelled(value)}" for name, value in knobs.items())
 
 
 def _along_k(rng: random.Random, arch: Arch, knobs: dict[str, Any]) -> dict[str, Any]:

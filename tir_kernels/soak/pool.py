@@ -14,6 +14,7 @@ from ..runtime.lock import gpu_lock
 from ..runtime.workers import Lost, Worker
 from . import trials
 from .draws import Trial
+from .layers import Layer
 
 _HOST_SECONDS = 600
 # A trial counts as hung after the first, plus the second for each run.
@@ -50,6 +51,8 @@ class _Soak:
             if wrong and self.backend == "gpu":
                 opinion = worker.call(trials.second_opinion, trial, _HOST_SECONDS)
                 wrong = f"{_text(wrong)}\n{_text(opinion)}"
+        if wrong and isinstance(trial.problem, Layer):  # its command names only a seed
+            wrong = f"{trial.problem}, by {trial.schedule or 'default'}: {_text(wrong)}"
         with self.counting:
             if wrong:
                 self.tally.failures.append(Failure(trial, _text(wrong)))

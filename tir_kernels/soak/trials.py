@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from schedules.errors import ScheduleError
 
 from ..checking import check
 from ..errors import KernelFault
 from ..golden.expected import Case
-from ..kernel import Kernel, build, build_of
+from ..kernel import build, build_of
 from ..problems import cases as problems
 from ..runtime.executable import Executable
-from . import repeats
+from . import layers, repeats
 from .draws import Trial
 
 # For asking whether the simulator would have found a failure.
@@ -23,7 +25,6 @@ _SIMULATED_SHAPE = (256, 256, 512)
 @dataclass
 class _Bench:
     trial: Trial
-    kernel: Kernel
     executable: Executable
     sizes: dict[str, int]
     case: Case
@@ -38,17 +39,30 @@ def prepare(task: tuple[Trial, str]) -> str | ScheduleError:
     """Build the kernel and work out its golden. Gives a digest of its cubin, or a refusal."""
     trial, backend = task
     try:
-        kernel = build(trial.problem, trial.schedule)
-        executable, sizes = build_of(kernel).at(None, trial.problem.shape)
+        executable, sizes, case = _built(trial)
     except ScheduleError as refusal:
         return ScheduleError(str(refusal))
     if backend == "gpu":
         repeats.warm_up()
     else:
         executable.require_simulable(sizes)
-    case = problems.exact_case(trial.problem, trial.seed)
-    _benches[:] = [_Bench(trial, kernel, executable, sizes, case, backend)]
+    _benches[:] = [_Bench(trial, executable, sizes, case(), backend)]
     return hashlib.sha256(executable.binary.cubin.image).hexdigest()
+
+
+def _built(trial: Trial) -> tuple[Executable, dict[str, int], Callable[[], Case]]:
+    """A Problem's case comes later, once its size is known to be within the backend's limits."""
+    problem = trial.problem
+    if not isinstance(problem, layers.Layer):
+        built = build_of(build(problem, trial.schedule))
+        return *built.at(None, problem.shape), partial(problems.exact_case, problem, trial.seed)
+    own = layers.prepared(problem, trial.seed, trial.sm_count)
+    built, case = (
+        build_of(build(own.func, trial.schedule or own.schedule, arch=problem.arch)),
+        own.case(),
+    )
+    sizes = built.any_shape.signature.bind([array.shape for array in case.arguments])
+    return *built.at(sizes, problem.shape), lambda: case
 
 
 def run_on_gpu(runs: int) -> None:
@@ -79,9 +93,11 @@ def judge(runs: int) -> str | None:
 def second_opinion(trial: Trial) -> str:
     """What the simulator makes of a kernel that the GPU failed, at a shape aligned alike."""
     pairs = zip(trial.problem.shape, _SIMULATED_SHAPE, strict=True)
-    shape = tuple(min(size, most + size % 128) for size, most in pairs)
+    m, n, k = (min(size, most + size % 128) for size, most in pairs)
+    small = replace(trial, problem=replace(trial.problem, shape=(m, n, k)))
     try:
-        check.check(build(replace(trial.problem, shape=shape), trial.schedule), backend="sim")  # type: ignore[arg-type]
+        executable, sizes, case = _built(small)
+        check.verify(executable, sizes, case(), "sim")
     except KernelFault as fault:
         return f"the simulator finds it too: {fault}"
     return "the simulator passes this kernel, which is a second bug: it lacks a rule"

@@ -70,6 +70,6 @@ def _in_tile(op: Map, own: Expr, neighbour: epilogues.Neighbour) -> Expr:
         )
     *leading, place = own.indices
     moved = ir.substitute(neighbour.other, {neighbour.column: place})
-    if (ir.static(neighbour.count) or width) < width:
+    if not neighbour.reads_inside(width):
         moved = tirx.Select(place < neighbour.count, moved, place)
     return own.source[(*leading, moved)]
