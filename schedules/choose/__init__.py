@@ -95,14 +95,15 @@ def _for_function(func: Any, arch: Arch, sm_count: int | None, most: int) -> lis
     from tvm import s_tir
 
     from ..transforms.decodes import decoded_side, with_named_decode
+    from ..transforms.helpers import why_no_swap
     from ..transforms.normal import as_matmul
     from ..transforms.recognise import find_matmul
     from ..transforms.tensorizing import computing
     from .functions import problem_like
 
     mm = find_matmul(s_tir.Schedule(as_matmul(with_named_decode(func))))
-    if arch.has_cp_async and decoded_side(mm) == "b" and mm.has_groups:
-        return [Choice("mma", None, "only mma takes B from registers, and groups can't be swapped")]
+    if arch.has_cp_async and decoded_side(mm) == "b" and (reason := why_no_swap(mm)):
+        return [Choice("mma", None, f"only mma takes B from registers, and {reason}")]
     forms = [form for form, _ in computing(mm, "mma") if not mm.scales or form.runs_on(arch)]
     family = _family(forms[0].a if forms else F32, arch)  # no instruction takes F32
     like = problem_like(mm, arch) if sm_count and arch.has_wgmma else None

@@ -17,6 +17,7 @@ from ..cost import ROW_BYTES
 from ..errors import ScheduleError
 from ..marks import CP_ASYNC, IN_CLUSTER
 from ..transforms.decodes import decoded_side, has_sparse_operand
+from ..transforms.helpers import why_no_swap
 from ..transforms.matmul import Matmul
 from ..transforms.plainness import arrays_are_plain, types_are_plain
 from ..transforms.staging import CHAINED_STAGES
@@ -61,7 +62,7 @@ def fitted(family: str, knobs: Knobs, given: Collection[str], mm: Matmul) -> Kno
         knobs = unless_given(tile=(rows, columns // _accumulators(mm) // halves, depth))
         knobs = unless_given(pair=knobs.pair and knobs.cluster == (1, 1))
         return unless_given(stages=_tcgen05_stages(knobs, mm))
-    if decoded_side(mm) == "b" and not mm.has_groups:
+    if decoded_side(mm) == "b" and not why_no_swap(mm):
         knobs = unless_given(swap=True)
     if decodes_in_wgmma(knobs, mm):
         # A cluster of the recipe's shape may have to share tiles that are too small to divide.

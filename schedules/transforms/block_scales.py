@@ -29,8 +29,14 @@ def with_block_scales(func: tirx.PrimFunc) -> tirx.PrimFunc:
         sums = [block for block in plain_blocks(func) if len(reduced(block)) == 1]
     except ScheduleError:
         return func
-    if len(sums) not in (1, 2) or (term := added_term(sums[-1].body)) is None:
-        return func
+    # The product is the first sum, or the first two. Any others reduce its result.
+    respelled = (_respelled(func, sums[:count]) for count in (1, 2) if count <= len(sums))
+    return next(filter(None, respelled), func)
+
+
+def _respelled(func: tirx.PrimFunc, sums: list[Block]) -> tirx.PrimFunc | None:
+    if (term := added_term(sums[-1].body)) is None:
+        return None
     block, (k,) = sums[-1], reduced(sums[-1])
     extents = {axis.var: axis.dom.extent for axis in block.iter_vars}
     factors = _factors(term)
@@ -39,14 +45,14 @@ def with_block_scales(func: tirx.PrimFunc) -> tirx.PrimFunc:
         extents[k] *= depth
     at = list(block.body.indices)
     if len(factors) != 4 or len(at) < 2 or not all(index in extents for index in at):
-        return func
+        return None
     operands, spreads, nests = [], [], []
     for own, other in (at[-2:], at[:-3:-1]):
         side = [x for x in factors if ir.uses(x, own) and not ir.uses(x, other)]
-        operand = [x.value for x in side if isinstance(x, tirx.Cast) and _is_bare(x.value)]
-        scale = [x for x in side if entries_per_scale(x, k) and x.source in set(func.params)]
+        operand = [x.value for x in side if isinstance(x, tirx.Cast) and _is_narrow(x.value)]
+        scale = [x for x in side if entries_per_scale(x, k)]
         if len(operand) != 1 or len(scale) != 1:
-            return func
+            return None
         axes = [*(axis for axis in at[:-2] if ir.uses(scale[0], axis)), own, k]
         spreads.append(scratch(f"{scale[0].source.name}_spread", axes, extents, "float32"))
         nests.append(block_nest(ir.assign(spreads[-1], scale[0]), extents))
@@ -61,9 +67,8 @@ def _factors(term: Expr) -> list[Expr]:
     return _factors(term.a) + _factors(term.b) if isinstance(term, tirx.Mul) else [term]
 
 
-def _is_bare(load: Expr) -> bool:
-    is_narrow = isinstance(load, ir.Load) and ir.itemsize(load.source) < 4
-    return is_narrow and all(isinstance(index, tirx.Var) for index in load.indices)
+def _is_narrow(load: Expr) -> bool:
+    return isinstance(load, ir.Load) and ir.itemsize(load.source) < 4
 
 
 def _as_one_sum(inner: Block, outer: Block, factors: list[Expr]) -> tuple[list[Expr], int]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tvm import tirx
 
 from intrinsics import minifloats, two_of_four
@@ -67,17 +69,16 @@ def decoded_side(mm: Matmul) -> str | None:
 
 
 def _is_decode(block: Block) -> bool:
-    """A lookup table may be of any type, but integers that only index rows make a gather."""
     store = block.body
-    if _is_expansion(block):
-        return True
-    if reduced(block) or str(store.buffer.dtype) not in _EXACT_INTEGERS:
-        return False
-    last_two = list(store.indices)[-2:]
-    return any(
+    return _is_expansion(block) or (not reduced(block) and decodes(store.value, store.indices))
+
+
+def decodes(value: Expr, axes: Sequence[Expr]) -> bool:
+    """A lookup table may be of any type, but integers that only index rows make a gather."""
+    return str(value.ty.dtype) in _EXACT_INTEGERS and any(
         (integer_type(load) or ir.itemsize(load.source) == 1)
-        and all(ir.uses(load, axis) for axis in last_two)
-        for load in ir.find(store.value, ir.Load)
+        and all(ir.uses(load, axis) for axis in list(axes)[-2:])
+        for load in ir.find(value, ir.Load)
     )
 
 

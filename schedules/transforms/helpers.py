@@ -45,13 +45,8 @@ def swap_operands(mm: Matmul) -> None:
     An instruction has at least 64 rows but as few as 8 columns, which suits a small M.
     """
     mm.once("tile")
-    if mm.has_groups or mm.search is not None:
-        raise ScheduleError("the operands of a grouped product or of a search can't be swapped")
-    if mm.products[0].chained or mm.scales:
-        raise ScheduleError("the operands can't be swapped with a chained product or block scales")
-    func = mm.sch.mod[mm.sch.func_working_on]
-    if epilogues.columns(func) or epilogues.reductions(func):
-        raise ScheduleError("the operands can't be swapped if the epilogue isn't elementwise")
+    if reason := why_no_swap(mm):
+        raise ScheduleError(reason)
     sch, rank = mm.sch, len(mm.sch.get(mm.block).iter_vars) - 1
     for each in mm.products:
         mm.products[0].elementwise.insert(0, sch.cache_write(each.block, 0, "global"))
@@ -61,6 +56,17 @@ def swap_operands(mm: Matmul) -> None:
         sch.reorder_block_iter_var(each.block, [*range(rank - 2), rank - 1, rank - 2, rank])
         (m, n, k), each.a, each.b = each.extents, each.b, each.a
         each.extents = n, m, k
+
+
+def why_no_swap(mm: Matmul) -> str | None:
+    func = mm.sch.mod[mm.sch.func_working_on]
+    if mm.has_groups or mm.search is not None:
+        return "the operands of a grouped product or of a search can't be swapped"
+    if mm.products[0].chained or mm.scales:
+        return "the operands can't be swapped with a chained product or block scales"
+    if epilogues.columns(func) or epilogues.reductions(func):
+        return "the operands can't be swapped if the epilogue isn't elementwise"
+    return None
 
 
 def transposing(rank: int) -> tirx.IndexMap:

@@ -12,12 +12,6 @@ class Quantized(Contraction):
     def _kinds(self):
         return [self._decoded] * 3 + [self._block_scaled]
 
-    def _outputs(self, sums, axes):
-        """Most get one elementwise output, since block scales are refused with any other."""
-        if self.rng.random() < 0.25:
-            return super()._outputs(sums, axes)
-        return self._plain(sums[self._all(axes)], axes)
-
     def _matrices(self, operand_type, depths):
         self.operand_type, self.wide, self.has_infinities = operand_type, "float32", False
         self.known, self.sides = set(), ("", "i", "j")

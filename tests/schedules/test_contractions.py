@@ -60,6 +60,7 @@ GALLERY = {
     "gathered": lambda: gallery.gathered((M, 64, 72)),
     "rope": lambda: gallery.rope((M, 64, 64), head=32),
     "rope that ends within a fragment": lambda: gallery.rope((M, 54, 64), head=18),
+    "rope for one token": lambda: gallery.rope((1, 64, 64), head=32),
     "causal": lambda: gallery.causal((M, M, 64)),
     "triangular": lambda: gallery.triangular((M, 64, M)),
     "broadcast batch": lambda: from_topi(

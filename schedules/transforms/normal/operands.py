@@ -13,9 +13,14 @@ from ...ir.nests import conjuncts, negated
 from ...ir.ops import Access
 from ...ir.views import View, in_range, same_bound
 from ..blocks import refuse
+from ..decodes import decodes
 from ..new_blocks import block_over
+from ..scales import entries_per_scale
 from .statements import Statement
 from .sums import outer_loads
+
+# A K of one block of scales counts as a multiple of this, as the block itself is.
+_WHOLE_STEP = 128
 
 
 class Operands:
@@ -40,10 +45,10 @@ class Operands:
             if is_whole(value, own, extents) and self._sides.setdefault(value.source, side) == side:
                 return value.source[tuple(own)]
         name = outer_loads(value)[0].source.name if outer_loads(value) else side.upper()
-        taken = {x.buffer.name for x in self.views} | {x.name for x in self._func.params}
-        taken |= {store.buffer.name for store in ir.find(self.helpers, tirx.BufferStore)}
-        name = fresh_name(f"{name}_view", taken)
-        if not sources <= set(self._func.params):
+        name = self._fresh(f"{name}_view")
+        # `fuse_decode` takes a block, and keeps its result in registers.
+        is_decoded = decodes(value, [row, k]) and not Access.read(value)
+        if is_decoded or not sources <= set(self._func.params):
             return self._from_helper(name, value, [*batch, row, k], extents)
         k_major, other = (
             view_of(name, value, [*batch, *own], extents) for own in ((row, k), (k, row))
@@ -56,6 +61,25 @@ class Operands:
         if (twin := next(twins, None)) is None:
             self._views.append((side, view))
         return (twin or view).buffer[(*batch, *own)]
+
+    def spread(self, scale: Expr, axes: list[Var], extents: dict[Var, Expr]) -> Expr:
+        """A block scale with its operand's indices. A helper first copies one that is gathered."""
+        *outer, k = axes
+        outer, name = [*affine.used(scale, outer[:-1]), outer[-1]], scale.source.name
+        self._read |= {x.source for x in ir.find(scale, ir.Load)}
+        per = entries_per_scale(scale, k)
+        if per is None or len(ir.find(scale, ir.Load)) > 1:
+            per, block = per or -(-int(extents[k]) // _WHOLE_STEP) * _WHOLE_STEP, ir.index("block")
+            own = extents | {block: (extents[k] + (per - 1)) // per}
+            value = kept_in_range(self._func, ir.replace(scale, k // per, block), own)
+            rows = self._from_helper(self._fresh(f"{name}_rows"), value, [*outer, block], own)
+            scale = rows.source[(*outer, k // per)]
+        return self._from_helper(self._fresh(f"{name}_spread"), scale, [*outer, k], extents)
+
+    def _fresh(self, name: str) -> str:
+        taken = {x.buffer.name for x in self.views} | {x.name for x in self._func.params}
+        taken |= {store.buffer.name for store in ir.find(self.helpers, tirx.BufferStore)}
+        return fresh_name(name, taken)
 
     def _from_helper(
         self, name: str, value: Expr, axes: list[Var], extents: dict[Var, Expr]

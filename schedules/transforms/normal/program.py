@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from tvm import s_tir, tirx
 
+from intrinsics import microscaling
+
 from ... import ir
 from ...ir import Buffer, Expr, Stmt, Var, affine
 from ...ir.arithmetic import wrapped_value
 from ...ir.epilogues import FOLDS
-from ..blocks import refuse
+from ..blocks import ProgramRefused, refuse
 from ..chains import MOST_FUSED, size
 from ..new_blocks import block_over
 from . import statements, sums
@@ -30,18 +32,25 @@ def rewritten(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
     if bound or not isinstance(func.body, s_tir.SBlockRealize):
         return None
     bare, found = statements.read(func)
-    program = _Program(bare)
+
+    def followed(vector_is_row: bool) -> tirx.PrimFunc | None:
+        program = _Program(bare, vector_is_row)
+        try:
+            for each in found:
+                program.follow(each)
+        except _OtherKind:
+            return None
+        return program.function(func.body.block) if program.results.products else None
+
     try:
-        for each in found:
-            program.follow(each)
-    except _OtherKind:
-        return None
-    return program.function(func.body.block) if program.results.products else None
+        return followed(vector_is_row=False)
+    except ProgramRefused:  # neighbours must lie along a row, even if there is only one
+        return followed(vector_is_row=True)
 
 
 class _Program:
-    def __init__(self, bare: tirx.PrimFunc) -> None:
-        self._bare, self._parameters = bare, set(bare.params)
+    def __init__(self, bare: tirx.PrimFunc, vector_is_row: bool) -> None:
+        self._bare, self._parameters, self._vector_is_row = bare, set(bare.params), vector_is_row
         self._definitions: dict[Buffer, list[Statement]] = defaultdict(list)
         self._helpers: list[Stmt] = []
         self._operands, self.results = Operands(bare), Results(bare)
@@ -115,7 +124,8 @@ class _Program:
         found, is_sum = sums.terms(each, value, total)
         if each.where and not (is_sum and all(_is_plain(term) for term in found)):
             refuse(each.written, "has a T.where, and is no sum of products; mask with `if`")
-        found, where = sums.masked(each, [sums.oriented(each, term, self._first) for term in found])
+        found = [sums.oriented(each, term, self._first, self._vector_is_row) for term in found]
+        found, where = sums.masked(each, found)
         axes = sums.sorted_axes(each, found, self._first, self._has_groups)
         self._first = self._first or axes
         if len(affine.used(list(each.target.indices), each.axes)) < _moving(each.spatial):
@@ -145,13 +155,19 @@ class _Program:
         extents, digits = dict(zip(fused, axes.shape, strict=True)), axes.digits(fused)
         *batch, i, j, k = fused
         operands = (kept_in_range(self._bare, operand, each.axes) for operand in term.operands)
-        loads = (
+        loads = [
             self._operands.load(side, ir.substitute(operand, digits), [*batch, row, k], extents)
             for side, operand, row in zip("ab", operands, (i, j), strict=True)
-        )
+        ]
         element = self.results.accumulator(result)[(*batch, i, j)]
         values = {**digits, term.total: element, **dict(zip(term.names, loads, strict=True))}
         update = ir.assign(element, ir.substitute(term.update, values))
+        if term.scales:
+            scales = (
+                self._operands.spread(ir.substitute(scale, digits), [*batch, row, k], extents)
+                for scale, row in zip(term.scales, (i, j), strict=True)
+            )
+            update = ir.assign(element, element + microscaling.term(*loads, *scales))
         init = ir.assign(element, ir.substitute(start, digits))
         name = each.name + f"_{len(self._products)}" * bool(self._products)
         return block_over(name, extents, update, init, [k])

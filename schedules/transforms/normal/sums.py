@@ -13,6 +13,7 @@ from ... import ir
 from ...ir import Expr, Var, affine
 from ...ir.nests import conjuncts
 from ..blocks import refuse
+from ..scales import entries_per_scale
 from .statements import Statement
 
 # The types whose every value a wider one holds.
@@ -22,17 +23,21 @@ _EXACT_IN |= dict.fromkeys(("float8_e4m3fn", "float8_e5m2"), ("float16", "bfloat
 
 @dataclass(frozen=True)
 class Term:
-    """`update` gives the next total from `total` and two `names`, which stand for `operands`."""
+    """`update` gives the next total from `total` and two `names`, which stand for `operands`.
+
+    With `scales`, each operand has a float32 one for each block of K, which `update` leaves out.
+    """
 
     operands: tuple[Expr, Expr]
     names: tuple[Var, Var]
     total: Var
     update: Expr
     sign: int = 1
+    scales: tuple[Expr, ...] = ()
 
     def swapped(self) -> Term:
         (a, b), (first, second) = self.operands, self.names
-        return Term((b, a), (second, first), self.total, self.update, self.sign)
+        return Term((b, a), (second, first), self.total, self.update, self.sign, self.scales[::-1])
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,8 @@ def terms(each: Statement, value: Expr, total: Var) -> tuple[list[Term], bool]:
     added = [(sign, term) for sign, term in parts if not ir.uses(term, total)]
     rest = [(sign, term) for sign, term in parts if ir.uses(term, total)]
     is_sum = len(rest) == 1 and rest[0][0] == 1 and bool(rest[0][1].same_as(total))
+    if is_sum and len(added) == 1 and (scaled := _block_scaled(each, *added[0], total)):
+        return [scaled], True
     pairs = [factors(term) for _, term in added] if is_sum else [None]
     loads = outer_loads(value)
     if all(pair and _is_separate(each, pair) for pair in pairs):
@@ -127,6 +134,26 @@ def terms(each: Statement, value: Expr, total: Var) -> tuple[list[Term], bool]:
     if ir.find(value, ir.Load):
         refuse(each.written, "chooses its terms by a third array; mask an operand instead")
     return [Term((loads[0], loads[1]), names, total, value)], is_sum
+
+
+def _block_scaled(each: Statement, sign: int, term: Expr, total: Var) -> Term | None:
+    """The term, if `with_block_scales` has spelled it."""
+    halves = (term.a, term.b) if isinstance(term, tirx.Mul) else ()
+    if len(each.summed) != 1 or not halves or not all(isinstance(x, tirx.Mul) for x in halves):
+        return None
+    values, scales = ((half.a, half.b) for half in halves)
+    (k,), written = each.summed, outer_loads(each.value)
+    lengths = {entries_per_scale(scale, k) for scale in scales}
+    # Where K is a single block, k // n has been simplified away.
+    is_one_block = not ir.uses(list(scales), k) and sum(ir.uses(x, k) for x in written) == 4
+    is_plain = all(isinstance(x, ir.Load) and str(x.ty.dtype) == "float32" for x in scales)
+    if None in lengths and not (is_one_block and is_plain):
+        return None
+    if not all(isinstance(x, tirx.Cast) for x in values):
+        return None
+    if len(lengths) > 1:
+        refuse(each.written, "must read both scales at k // n with one n")
+    return replace(_product((values[0].value, values[1].value), total, sign), scales=scales)
 
 
 def _is_separate(each: Statement, pair: tuple[Expr, Expr]) -> bool:
@@ -151,14 +178,17 @@ def _product(pair: tuple[Expr, Expr], total: Var, sign: int) -> Term:
     return Term(pair, (a, b), total, update, sign)
 
 
-def oriented(each: Statement, term: Term, earlier: Axes | None) -> Term:
-    """With B as the operand that has the result's last axis, so that rows are stored whole."""
+def oriented(each: Statement, term: Term, earlier: Axes | None, as_row: bool) -> Term:
+    """With B as the operand that has the result's last axis, so that rows are stored whole.
+
+    A vector is a column, which fills the instruction's rows, unless it is wanted `as_row`.
+    """
     a, b = (set(affine.used(operand, each.spatial)) for operand in term.operands)
     if (like := _like(each, earlier)) and (a & set(like.n) or b & set(like.m)):
         return term.swapped()
     own = [axis for axis in _in_result_order(each) if (axis in a) != (axis in b)]
-    has_both = bool(a - b and b - a)
-    return term.swapped() if not like and own and (own[-1] in a) == has_both else term
+    ends_in_b = as_row or bool(a - b and b - a)
+    return term.swapped() if not like and own and (own[-1] in a) == ends_in_b else term
 
 
 def _like(each: Statement, earlier: Axes | None) -> Axes | None:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from intrinsics import archs
 from schedules.recipes import resolve
 from tir_kernels.cli import app
-from tir_kernels.soak import draws, pool
+from tir_kernels.soak import draws, layers, pool
 
 
 def soak(*words):
@@ -18,14 +18,28 @@ def soak(*words):
 
 
 def test_the_draws_repeat_differ_and_fill_the_gpu():
-    trials = [draws.drawn(seed, archs.SM_90A, 132) for seed in range(300)]
-    assert trials[7] == draws.drawn(7, archs.SM_90A, 132)
+    trials = [draws.drawn(seed, archs.SM_90A, 132) for seed in range(0, 600, 2)]
+    assert trials[7] == draws.drawn(14, archs.SM_90A, 132)
     assert len({trial.schedule for trial in trials}) > 280
     assert {trial.problem.op for trial in trials} == {"matmul", "binary", "grouped", "tropical"}
     for trial in trials:
         problem, (rows, columns, _) = trial.problem, resolve(trial.schedule).knobs.tile
         entries = problem.batch or (problem.groups if problem.split == "k" else 1)
         assert problem.shape[0] * problem.shape[1] * entries >= 3 * 132 * rows * columns
+
+
+def test_every_kind_of_layer_is_drawn():
+    kinds = {draws.drawn(seed, archs.SM_90A, 132).problem.kind for seed in range(1, 400, 2)}
+    assert kinds == {*layers.WEIGHTS, *layers.FUSED}
+
+
+def test_only_some_programs_are_drawn(monkeypatch):
+    seen = []
+    monkeypatch.setattr(pool, "soak", lambda waiting, *_: seen.extend(waiting) or pool.Tally())
+    soak("--backend", "sim", "--seed", "0", "--count", "9", "--only", "weights")
+    assert len(seen) == 9 and all(trial.problem.kind in layers.WEIGHTS for trial in seen)
+    status, said = soak("--backend", "sim", "--only", "weight")
+    assert status == 2 and "problems, weights, fused" in said["error"]
 
 
 def test_a_failures_line_repeats_its_trial(monkeypatch):
@@ -42,7 +56,7 @@ def test_a_failures_line_repeats_its_trial(monkeypatch):
         soak(*shlex.split(failure["command"])[2:])
         (again,) = seen
         assert (again.problem, again.seed) == (trial.problem, trial.seed)
-        assert resolve(again.schedule).knobs == resolve(trial.schedule).knobs
+        assert again == trial or resolve(again.schedule).knobs == resolve(trial.schedule).knobs
 
 
 def test_one_kernel_is_soaked(backend):
