@@ -36,8 +36,13 @@ def fuse_decode(mm: Matmul) -> None:
     if side is None:
         raise ScheduleError(
             "found no decode to fuse: that is a block that makes a float16 or bfloat16 operand of"
-            " the only product, and of nothing else, from parameters that hold integers or fp8"
+            " each product, and of nothing else, from parameters that hold integers or fp8"
         )
+    for each in mm.products:
+        _take_decode(each, side)
+
+
+def _take_decode(mm: Matmul, side: str) -> None:
     sch, k = mm.sch, mm.sch.get(mm.block).iter_vars[-1].var
     operand = mm.operands()["ab".index(side)]
     (mm.decode,) = (x for x in mm.helpers if ir.stores(sch.get(x), operand.source))
@@ -54,18 +59,21 @@ def decoded_side(mm: Matmul) -> str | None:
     """Which operand, "a" or "b", `fuse_decode` would take or has taken."""
     if mm.decode is not None:
         return "a" if mm.a.same_as(mm.decoded) else "b"
-    if len(mm.products) > 1 or mm.masks or mm.scales or not mm.is_sum:
+    if mm.products[0].chained or mm.masks or mm.scales or not mm.is_sum:
         return None
+    return next((side for side in "ba" if all(_has_decode(x, side) for x in mm.products)), None)
+
+
+def _has_decode(mm: Matmul, side: str) -> bool:
     sch = mm.sch
     parameters = set(sch.mod[sch.func_working_on].params)
-    for side in "ba":
-        for helper in mm.helpers:
-            block = sch.get(helper)
-            if block.body.buffer.same_as(getattr(mm, side)) and _is_decode(block):
-                is_own = all(load.source in parameters for load in ir.find(block.body, ir.Load))
-                if is_own and len(sch.get_consumers(helper)) == 1:
-                    return side
-    return None
+    for helper in mm.helpers:
+        block = sch.get(helper)
+        if block.body.buffer.same_as(getattr(mm, side)) and _is_decode(block):
+            is_own = all(load.source in parameters for load in ir.find(block.body, ir.Load))
+            is_taken = len(mm.products) == 1 or not _is_expansion(block)
+            return is_own and is_taken and len(sch.get_consumers(helper)) == 1
+    return False
 
 
 def _is_decode(block: Block) -> bool:

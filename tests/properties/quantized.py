@@ -27,6 +27,14 @@ class Quantized(Contraction):
     def _decoded(self):
         rng = self.rng
         self._matrices(rng.choice(["float16", "bfloat16"]), (32, 64, 96, 104, 128, 256))
+        x = self._operand("ik")
+        term = self._term(x, self._weight())
+        if rng.random() < 0.25:
+            term = op(term, "-", self._term(x, self._weight()))
+        return self._sum(term, "ij", "k")
+
+    def _weight(self):
+        rng = self.rng
         dtype, order = self.operand_type, rng.choice((1, 1, -1))
         word, width = rng.choice([("uint32", 32), ("uint32", 32), ("uint8", 8)])
         bits, group = rng.choice((2, 4, 4, 8)), rng.choice((16, 32, 48, 128))
@@ -46,7 +54,7 @@ class Quantized(Contraction):
             decoded = self._temporary(dtype, self._shape("jk"))
             self._block(decoded, self._all("jk"), weight, "jk")
             weight = decoded[self._all("jk")]
-        return self._sum(self._term(self._operand("ik"), weight), "ij", "k")
+        return weight
 
     def _block_scaled(self):
         self._matrices(FP8, (128, 192, 256, 384))

@@ -4,6 +4,7 @@ import pytest
 
 import tir_kernels as tirk
 from tir_kernels.kernel import build_of
+from tir_kernels.programs import gallery
 
 from .contractions import RESULT, block, layer, product
 
@@ -39,6 +40,13 @@ def test_gathered_rows_by_decoded_weights(epilogue, backend):
     kernel = built(arrays, product("X[rows[vi], vk]", weight), epilogue)
     assert "mma" in kernel.ptx and set(workspace(kernel)) <= {"top_parts_workspace"}
     tirk.check(kernel, shape={"M": 40}, backend=backend)
+
+
+@pytest.mark.parametrize("schedule", [None, "mma", "wgmma:tile=64x16x128,split=2,through=cluster"])
+def test_both_weights_of_a_gated_layer_are_decoded_in_registers(schedule, backend):
+    kernel = tirk.build(gallery.gated_int4((40, 72, 256)), schedule, arch="sm_90a")
+    assert "mma" in kernel.ptx and not workspace(kernel)
+    tirk.check(kernel, backend=backend)
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,28 @@ def gated(shape: tuple[Size, ...], dtype: str = "bfloat16") -> tirx.PrimFunc:
     return te.create_prim_func([x, w, other, _rounded(both, dtype)])
 
 
+def gated_int4(shape: tuple[Size, ...], group: int = 32, dtype: str = "bfloat16") -> tirx.PrimFunc:
+    """relu(x W) * (x V), with the rows of both in one array of 4-bit codes, 8 to a word."""
+    m, n, k = shape
+    x = te.placeholder((m, k), dtype, "X")
+    codes = te.placeholder((2 * n, k // 8), "uint32", "Q")
+    scales = te.placeholder((2 * n, k // group), dtype, "S")
+
+    def times(first: Size, name: str) -> Any:
+        along = te.reduce_axis((0, k), "k")
+
+        def element(i: Any, j: Any) -> Any:
+            code = codes[first + j, along // 8] >> (along % 8 * 4).astype("uint32")
+            centred = (code & tirx.const(15, "uint32")).astype(dtype) - tirx.const(8, dtype)
+            return te.sum(_product(x[i, along], centred * scales[first + j, along // group]), along)
+
+        return te.compute((m, n), element, name)
+
+    gate, up, zero = times(0, "Gate"), times(n, "Up"), tirx.const(0, _SUM)
+    both = te.compute((m, n), lambda *at: tirx.max(gate[at], zero) * up[at], "Gated")
+    return te.create_prim_func([x, codes, scales, _rounded(both, dtype)])
+
+
 def chained(shape: tuple[Size, ...], hidden: int = 128, dtype: str = "bfloat16") -> tirx.PrimFunc:
     """relu(x W) W2."""
     m, n, k = shape

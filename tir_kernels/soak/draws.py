@@ -116,7 +116,7 @@ def _scheduled_layer(rng: random.Random, layer: Layer, sm_count: int) -> tuple[L
         knobs.pop(name, None)
     (rows, columns), depth = knobs["tile"], 128 * 8 // like.dtype.bits
     depth *= rng.choice((1, 2)) if layer.kind in WEIGHTS else 1
-    if layer.kind in ("gated", "chained"):
+    if layer.kind in ("gated", "gated int4", "chained"):
         knobs |= {"ping_pong": False} if family == "wgmma" else {"load_ahead": False}
         knobs |= {"warps": "4x1"} if family == "mma" and layer.kind == "chained" else {}
         columns = min(columns, 128)

@@ -37,6 +37,7 @@ def _convolution(shape: Shape, dtype: str) -> tirx.PrimFunc:
 
 FUSED: dict[str, Callable[..., tirx.PrimFunc]] = {
     "gated": gallery.gated,
+    "gated int4": gallery.gated_int4,
     "chained": gallery.chained,
     "gathered": gallery.gathered,
     "triangular": gallery.triangular,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import count, product
 from math import prod
 from typing import Any
 
@@ -75,7 +75,8 @@ def _compute(launch: Stmt, tile: Buffer, func: tirx.PrimFunc) -> Stmt:
         op.engine for op in fills if is_operand or marks.COMPUTED not in op.stmt.annotations
     )
     moving = [loop.loop_var for loop in ir.annotated(launch, marks.GROUPS)]
-    staging = _Staging(fill, known, func, engine, moving)
+    names = {each.buffer.name for each in ir.find(launch, tirx.AllocBuffer)} - {tile.name}
+    staging = _Staging(fill, known, func, engine, moving, names)
     value = ir.rewrite(value, ir.Load, staging.read)
     if in_k is not None:
         value = tirx.Select(in_k, value, tirx.const(0, tile.dtype))
@@ -153,6 +154,7 @@ class _Staging:
     func: tirx.PrimFunc
     engine: str | None
     moving: list[Expr]
+    taken_names: set[str]
 
     def __post_init__(self) -> None:
         self.copies: list[Stmt] = []
@@ -209,9 +211,9 @@ class _Staging:
     ) -> Expr:
         """A box with more than two axes is staged plane under plane."""
         *planes, rows, columns = extents
-        name = f"{source.name}_tile" + f"_{len(self._staged)}" * any(
-            x.source.same_as(source) for x, _ in self._staged
-        )
+        names = (f"{source.name}_tile" + f"_{n}" * bool(n) for n in count())
+        name = next(each for each in names if each not in self.taken_names)
+        self.taken_names.add(name)
         scope = self.fill.dst.buffer.scope()
         tile = ir.declare(name, (prod(planes) * rows, columns), source.dtype, scope)
         # A warp reads along a long row, where no swizzle is needed, but down short ones.
