@@ -125,6 +125,13 @@ class Contraction:
         ]
 
 
+def has_further_sum(func: tirx.PrimFunc, sums: Sequence[Contraction]) -> bool:
+    """Whether it adds up more than its inputs' products, as a row's sum of squares does."""
+    stores = ir.find(func.body, tirx.BufferStore)
+    of_inputs = sum(max(each.operands) < len(func.params) for each in sums)
+    return sum(_added(store) is not None for store in stores) > max(of_inputs, 1)
+
+
 def _mixes_sums(stores: list[Any], found: list[Contraction]) -> bool:
     """Whether an output depends on several sums of one product, whose errors would then cancel."""
     derived = {each.store.buffer for each in found}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any
@@ -18,7 +19,7 @@ from ..codegen.signature import Names, written_parameters
 from ..runtime.arrays import Array, numpy_type
 from . import indices, inputs, loops
 from .bounds import FP8_EPSILON, is_fp8, sum_epsilon, sum_error
-from .contractions import Contraction, with_given_sums
+from .contractions import Contraction, has_further_sum, with_given_sums
 from .cpu import on_cpu
 from .expected import Case, Expected, Interval
 from .product import ISOLATED, LARGE, RANDOM
@@ -63,11 +64,9 @@ class _Golden:
                 f"this program's golden would take {steps:,} steps on the CPU, and at most"
                 f" {STEP_LIMIT:,} are allowed; check a smaller shape"
             )
-        if self.sum:
-            self.terms = self.sum.terms(sizes)
-        else:
-            extent = loops.extent_at(func, sizes)
-            self.terms = max((extent(x.extent) for x in ir.find(func.body, tirx.For)), default=1)
+        extents = (x.extent for x in ir.find(func.body, tirx.For))
+        self._longest_loop = max(map(loops.extent_at(func, sizes), extents), default=1)
+        self.terms = self.sum.terms(sizes) if self.sum else self._longest_loop
 
     @cached_property
     def whole(self) -> Any:
@@ -130,6 +129,8 @@ class _Golden:
         coarsest = max(map(inputs.epsilon, stored), default=0.0)
         if self.sum:
             coarsest = max(coarsest, sum_epsilon(self._operand_type, self.sum.accumulator))
+        if has_further_sum(self.func, self.sums):  # it may square the results, and must stay exact
+            coarsest = max(coarsest, math.sqrt(self._longest_loop * inputs.epsilon("float32")) / 2)
         arguments: list[Any] = []
         for i, parameter in enumerate(self.parameters):
             shape, dtype = parameter.shape(self.sizes), parameter.dtype

@@ -28,8 +28,8 @@ _TYPES: tuple[dict[str, Any], ...] = (
 )
 # A result of more elements would spend the time on its golden.
 _MOST_RESULTS = 2**24
-# RoPE's golden runs its loops one step at a time.
-_MOST_ROPE_STEPS = 2**31
+# These layers' goldens run their loops one step at a time, so K is kept to so many steps in all.
+_MOST_STEPS = {"rope": 2**31, "gathered": 2**31, "triangular": 2**31, "gated int4": 3 * 2**29}
 # What a seed draws, by its remainder.
 KINDS = ("problems", "weights", "problems", "fused")
 
@@ -125,8 +125,8 @@ def _scheduled_layer(rng: random.Random, layer: Layer, sm_count: int) -> tuple[L
         knobs |= _along_k(rng, arch, knobs)
     m, n, k = _shape(rng, like, (rows, columns, depth), sm_count)
     n, k = n + n % 2, k + -k % 32  # RoPE turns pairs, and fp4 has whole groups
-    if layer.kind == "rope":
-        k = min(k, _MOST_ROPE_STEPS // (m * n * 32) * 32)
+    if layer.kind in _MOST_STEPS:
+        k = min(k, _MOST_STEPS[layer.kind] // (m * n * 32) * 32)
     is_default = rng.random() < 1 / 3 or not arch.has_cp_async
     if is_default and layer.kind in WEIGHTS and rng.random() < 0.5:
         m, k = round(2 ** rng.uniform(0, 7)), rng.randint(8, 32) * 128

@@ -31,7 +31,7 @@ _SIDE, _SAMPLES = 14, 24
 
 def _convolution(shape: Shape, dtype: str) -> tirx.PrimFunc:
     """It has about as many tiles as the shape. Few channels keep the golden quick."""
-    pixels, channels = shape[0] * shape[1] // 128, 32 if shape[2] % 64 else 64
+    pixels, channels = min(shape[0] * shape[1] // 128, 2**16), 32 if shape[2] % 64 else 64
     return gallery.convolution(-(-pixels // _SIDE**2), _SIDE, channels, dtype=dtype)
 
 

@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 from intrinsics import archs
 from schedules.recipes import resolve
 from tir_kernels.cli import app
+from tir_kernels.golden import loops, program
+from tir_kernels.golden.contractions import Contraction
 from tir_kernels.soak import draws, layers, pool
 
 
@@ -31,6 +33,12 @@ def test_the_draws_repeat_differ_and_fill_the_gpu():
 def test_every_kind_of_layer_is_drawn():
     kinds = {draws.drawn(seed, archs.SM_90A, 132).problem.kind for seed in range(1, 400, 2)}
     assert kinds == {*layers.WEIGHTS, *layers.FUSED}
+
+
+def test_the_fused_layers_have_goldens_at_a_gpus_sizes():
+    for seed in range(3, 600, 4):
+        func = layers.prepared(draws.drawn(seed, archs.SM_90A, 132).problem, seed, 132).func
+        assert Contraction.find(func) or loops.steps(func, {}) <= program.STEP_LIMIT, seed
 
 
 def test_only_some_programs_are_drawn(monkeypatch):
@@ -72,4 +80,4 @@ def test_a_refused_schedule_is_bad_usage():
 @pytest.mark.gpu
 def test_a_few_drawn_kernels():
     status, said = soak("--seed", "0", "--count", "8", "--jobs", "2")
-    assert status == 0 and said["kernels"] >= 6
+    assert (status, said["failures"]) == (0, []) and said["kernels"] >= 6

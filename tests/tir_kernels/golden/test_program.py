@@ -4,6 +4,7 @@ from tvm.script import tirx as T
 
 from tests.tir_kernels import samples
 from tir_kernels.golden import inputs, program
+from tir_kernels.programs import gallery
 
 SIZES = (("rows", 9), ("depth", 200), ("outputs", 17))
 IN_NUMPY = {
@@ -63,3 +64,11 @@ def test_what_cant_be_its_own_golden_is_refused(monkeypatch):
     monkeypatch.setattr(program, "STEP_LIMIT", 1000)
     with pytest.raises(ValueError, match="2,048 steps on the CPU, and at most 1,000"):
         program.cases(samples.axpy, (("n", 2048),), 0)
+
+
+def test_small_integers_keep_a_long_rows_sum_of_squares_exact():
+    case = program.exact_case(gallery.with_squares((8, 4096, 1024), "float16"), {}, seed=0)
+    x, w = (array.astype(np.float64) for array in case.arguments[:2])
+    squares = ((x @ w.T) ** 2).sum(1)
+    assert 2**16 < squares.max() < 2**24
+    np.testing.assert_array_equal(case.outputs[3].low, squares)
