@@ -47,12 +47,17 @@ class Race:
     times: dict[Any, float]
 
 
+def tiling_of(schedule: str) -> str:
+    """Whether its launch overlaps follows from the shape, and is no part of the model."""
+    return schedule.removesuffix(",overlap=on")
+
+
 def races() -> list[Race]:
     """Timings of schedules that are no longer candidates are passed over."""
     found: dict[Any, dict[str, float]] = defaultdict(dict)
     with lzma.open(TIMINGS, "rt") as file:
         for *key, schedule, back_to_back, spaced in csv.reader(file):
-            found[tuple(key)][schedule] = (float(back_to_back) + float(spaced)) / 2
+            found[tuple(key)][tiling_of(schedule)] = (float(back_to_back) + float(spaced)) / 2
     every, specs = [], {}
     for (card, dtype, layout, *sizes), times in found.items():
         batch, *shape = map(int, sizes)
@@ -62,7 +67,8 @@ def races() -> list[Race]:
         tilings = ranking.model_for(problem).tilings
         if dtype not in specs:
             specs[dtype] = {
-                tilings.spec(problem, x): x for x in tilings.candidates(problem, SM_90A)
+                tiling_of(tilings.spec(problem, x, SM_COUNT)): x
+                for x in tilings.candidates(problem, SM_90A)
             }
         own = {specs[dtype][spec]: time for spec, time in times.items() if spec in specs[dtype]}
         every += [Race(card, problem, times[BASELINE], own)] * bool(own)

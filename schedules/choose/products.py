@@ -31,4 +31,4 @@ def for_products(problem: Problem, products: int, arch: Arch, sm_count: int) -> 
 
     joint = replace(problem, shape=(m, n * products, k))
     best = Ranking(joint, arch, sm_count).best(lambda x: x.is_recipe or is_plain(x))
-    return wgmma_tilings.spec(problem, replace(best, columns=best.columns // products))
+    return wgmma_tilings.spec(problem, replace(best, columns=best.columns // products), sm_count)

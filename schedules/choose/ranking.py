@@ -112,7 +112,7 @@ class Ranking:
         return order[order != without]
 
     def _choice(self, n: int, reason: str) -> Choice:
-        spec = self._model.tilings.spec(self._problem, self._tilings[n])
+        spec = self._model.tilings.spec(self._problem, self._tilings[n], self._sm_count)
         return Choice(spec, float(self._cycles[n]), reason)
 
     def _limit(self, n: int) -> str:

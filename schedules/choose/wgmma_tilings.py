@@ -30,6 +30,8 @@ _STREAMED = ((128, 256), (256, 128), (128, 192))
 _LEAST_STAGES, _MOST_STAGES, _LEAST_STEPS = 3, 8, 2
 # The largest tile that leaves registers for more than its sums.
 _ROOMY = 128 * 256
+# Measured on an H200, in CTAs for each SM.
+_UNEVEN_WAVES = ((0.47, 0.8), (1.01, 1.5))
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,18 @@ def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> d
     }
 
 
-def spec(problem: Problem, tiling: Tiling) -> str:
+def _gains_by_overlap(problem: Problem, tiling: Tiling, sm_count: int) -> bool:
+    """A kernel for a few tokens loses by starting early if it fills only a part of the GPU.
+
+    Probably they then crowd onto the SMs that are free, and share those SMs' ways to memory. Only N
+    decides, so that the tiling is one kernel for every M.
+    """
+    ctas = (problem.batch or 1) * tiling.split * ceil_div(problem.shape[1], tiling.rows)
+    is_uneven = any(low <= ctas / sm_count < high for low, high in _UNEVEN_WAVES)
+    return not (tiling.swap and tiling.columns <= NARROW and not tiling.persist and is_uneven)
+
+
+def spec(problem: Problem, tiling: Tiling, sm_count: int) -> str:
     if tiling.is_recipe:
         return "wgmma" + ":stream_k=on" * tiling.stream_k
     depth = (
@@ -211,6 +224,6 @@ def spec(problem: Problem, tiling: Tiling) -> str:
         "store=threads": by_threads,
         "by_warpgroup=on": tiling.swap and not by_threads and not tiling.in_cluster,
         "persist=off": not tiling.persist and not tiling.in_cluster,
-        "overlap=on": True,
+        "overlap=on": _gains_by_overlap(problem, tiling, sm_count),
     }
     return "wgmma:" + ",".join(knob for knob, is_set in knobs.items() if is_set)

@@ -114,12 +114,14 @@ def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> d
     }
 
 
-def spec(problem: Problem, tiling: Tiling) -> str:
+def spec(problem: Problem, tiling: Tiling, sm_count: int) -> str:
     kernel, is_split = _KERNELS[tiling.kernel], tiling.split > 1
+    # Only a persistent launch gives stream-K more than one CTA for each SM.
+    shares_sm = tiling.stream_k and tiling.per_sm > 1
     knobs = {
         "tile=" + "x".join(map(str, kernel.tile)): True,
         kernel.knobs: True,
-        "persist=on": _BY_TMA in kernel.knobs and not is_split,
+        "persist=on": not is_split if _BY_TMA in kernel.knobs else shares_sm,
         f"split={tiling.split},through=cluster": is_split,
         "stream_k=on": tiling.stream_k,
         f"blocks_per_sm={tiling.per_sm}": tiling.per_sm > 1 and (tiling.stream_k or tiling.repacks),
@@ -139,11 +141,10 @@ def estimate(
     is_simt = np.array([each.family == "simt" for each in _KERNELS])[tiling.kernel]
     busy = busy * (1 + c["k_major"] * k_major * (is_simt & ~tiling.repacks))
     ctas, area = tiling.ctas(work), tiling.rows * tiling.columns * work.result_bytes
-    # Here stream-K launches one CTA for each SM, and its `blocks_per_sm` only limits registers.
-    per_sm = np.where(tiling.stream_k, 1, tiling.per_sm)
+    per_sm = tiling.per_sm
     sms = usable_sms(sm_count * per_sm, tiling.split) / per_sm
     turns = np.where(tiling.stream_k, ctas / sms, np.ceil(ctas / sms))
-    waves = np.where(tiling.stream_k, turns, np.ceil(turns / per_sm))
+    waves = np.where(tiling.stream_k, turns / per_sm, np.ceil(turns / per_sm))
     steps = tiling.steps(work) * (1 + c["streamed_step"] * tiling.stream_k)
     limits = {
         "the multiply-adds": turns * steps * busy,
@@ -153,9 +154,9 @@ def estimate(
     each = (
         c["tile"]
         + c["stored_byte"] * area
-        + (tiling.split > 1) * (c["exchange"] + c["exchanged_byte"] * area)
+        + (tiling.split > 1) * (c["exchange"] * tiling.split + c["exchanged_byte"] * area)
     )
-    parts = np.clip(sms / ctas, 1, steps)
+    parts = np.clip(sms * per_sm / ctas, 1, steps)
     fixed = c["launch"] + tiling.stream_k * (
         c["stream"] + parts * (c["part"] + c["streamed_byte"] * area)
     )

@@ -38,6 +38,7 @@ def test_a_few_rows_become_the_columns_and_a_short_kernel_starts_early():
     assert not knobs((8192, 1, 8192)).swap
     assert knobs(1024).overlap
     assert knobs(2048).overlap
+    assert knobs((4, 8192, 8192)).overlap and not knobs((4, 5120, 8192)).overlap
 
 
 def test_rows_that_straddle_cache_lines_are_fetched_less_often():
@@ -122,7 +123,7 @@ def test_what_large_problems_get_is_right_on_a_ragged_one(flags, knob, backend):
     tirk.check(kernel, backend=backend)
 
 
-@pytest.mark.parametrize(("dtype", "tile"), [("fp32", "tile=32x64"), ("fp64", "tile=32x32")])
+@pytest.mark.parametrize(("dtype", "tile"), [("fp32", "tile=64x64"), ("fp64", "tile=32x32")])
 def test_small_products_of_wide_types_get_small_tiles(dtype, tile):
     assert tile in choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)
 
