@@ -39,7 +39,6 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
         "least, spaced": ("least_spaced", "{:.2f}"),
     },
     "shapes": MS | RATIOS,
-    "beside-release": {x: (x, "{:.2f}") for x in ("bf16 nt", "bf16 nn")},
     "ladder": MS
     | {"TFLOP/s": ("tflops", "{:.1f}")}
     | RATIOS
@@ -72,8 +71,12 @@ def recorded(name: str, output: Run, commit: str, command: str) -> Run:
     lines = output["summary"] if name == "drawn" else output.get("lines") or output["rungs"]
     card = (output.get("machine") or lines[0]["machine"]).partition(" (")[0]
     keys = ["name", *(key for key, _ in COLUMNS[name].values())]
-    kept = [{key: line[key] for key in keys if line.get(key) is not None} for line in lines]
+    kept = [{key: short(line[key]) for key in keys if line.get(key) is not None} for line in lines]
     return {"command": command, "card": card, "commit": commit, "lines": kept}
+
+
+def short(value: Any) -> Any:
+    return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
 def table(name: str, run: Run) -> str:

@@ -31,7 +31,7 @@ _LEAST_STAGES, _MOST_STAGES, _LEAST_STEPS = 3, 8, 2
 # The largest tile that leaves registers for more than its sums.
 _ROOMY = 128 * 256
 # Measured on an H200, in CTAs for each SM.
-_UNEVEN_WAVES = ((0.47, 0.8), (1.01, 1.5))
+_UNEVEN_WAVES, _UNEVEN_SPLIT_WAVES = ((0.47, 0.8), (1.01, 1.5)), ((0.47, 0.7),)
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,8 @@ def _gains_by_overlap(problem: Problem, tiling: Tiling, sm_count: int) -> bool:
     decides, so that the tiling is one kernel for every M.
     """
     ctas = (problem.batch or 1) * tiling.split * ceil_div(problem.shape[1], tiling.rows)
-    is_uneven = any(low <= ctas / sm_count < high for low, high in _UNEVEN_WAVES)
+    ranges = _UNEVEN_SPLIT_WAVES if tiling.split > 1 else _UNEVEN_WAVES
+    is_uneven = any(low <= ctas / sm_count < high for low, high in ranges)
     return not (tiling.swap and tiling.columns <= NARROW and not tiling.persist and is_uneven)
 
 
