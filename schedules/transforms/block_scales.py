@@ -5,6 +5,8 @@ Tensor cores sum a block's products by themselves, and the promotion scales that
 
 from __future__ import annotations
 
+from itertools import permutations
+
 from tvm import tirx
 
 from intrinsics import microscaling
@@ -46,16 +48,20 @@ def _respelled(func: tirx.PrimFunc, sums: list[Block]) -> tirx.PrimFunc | None:
     at = list(block.body.indices)
     if len(factors) != 4 or len(at) < 2 or not all(index in extents for index in at):
         return None
+    # A scale may be the same for all rows, and then goes with the operand that has no other.
+    orders = permutations((x for x in factors if entries_per_scale(x, k)), 2)
+    scales = next((x for x in orders if not any(map(ir.uses, x, at[:-3:-1]))), None)
+    if scales is None:
+        return None
     operands, spreads, nests = [], [], []
-    for own, other in (at[-2:], at[:-3:-1]):
+    for scale, (own, other) in zip(scales, (at[-2:], at[:-3:-1]), strict=True):
         side = [x for x in factors if ir.uses(x, own) and not ir.uses(x, other)]
         operand = [x.value for x in side if isinstance(x, tirx.Cast) and _is_narrow(x.value)]
-        scale = [x for x in side if entries_per_scale(x, k)]
-        if len(operand) != 1 or len(scale) != 1:
+        if len(operand) != 1:
             return None
-        axes = [*(axis for axis in at[:-2] if ir.uses(scale[0], axis)), own, k]
-        spreads.append(scratch(f"{scale[0].source.name}_spread", axes, extents, "float32"))
-        nests.append(block_nest(ir.assign(spreads[-1], scale[0]), extents))
+        axes = [*(axis for axis in at[:-2] if ir.uses(scale, axis)), own, k]
+        spreads.append(scratch(f"{scale.source.name}_spread", axes, extents, "float32"))
+        nests.append(block_nest(ir.assign(spreads[-1], scale), extents))
         operands += operand
     total = ir.element(block.body)
     update = ir.assign(total, total + microscaling.term(*operands, *spreads))

@@ -85,6 +85,8 @@ def with_spread_scales(func: tirx.PrimFunc) -> tirx.PrimFunc:
         for load, row in zip(loads[2:], store.indices, strict=True):
             if not isinstance(load.indices[-1], tirx.FloorDiv) or row not in extents:
                 return func
+            if set(ir.find(load, tirx.Var)) & extents.keys() - {row, k}:
+                return func
             spread = scratch(
                 f"{load.source.name}_spread", [row, k], extents, str(load.source.dtype)
             )

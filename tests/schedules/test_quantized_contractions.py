@@ -6,7 +6,7 @@ import tir_kernels as tirk
 from tir_kernels.kernel import build_of
 from tir_kernels.programs import gallery
 
-from .contractions import RESULT, block, layer, product
+from .contractions import RESULT, block, layer, product, program
 
 ROWS, FP8 = {"rows": '(M,), "int32"'}, '"float8_e4m3fn"'
 EPILOGUES = {
@@ -67,3 +67,31 @@ def test_block_scales(epilogue, row, depth, backend):
     kernel = built(arrays, f"{product(f'X[{row}, vk]', 'W[vj, vk]')} * ({scales})", epilogue, depth)
     assert "wgmma" in kernel.ptx and not any(x.startswith(("X", "W")) for x in workspace(kernel))
     tirk.check(kernel, shape={"M": 40}, backend=backend)
+
+
+def scaled_by(scales):
+    arrays = {"X": f"(M, 256), {FP8}", "W": f"(64, 256), {FP8}"}
+    arrays |= dict.fromkeys(("SX", "SY"), '(M, 2), "float32"') | {"SW": '(64, 2), "float32"'}
+    return built(arrays, f"{product('X[vi, vk]', 'W[vj, vk]')} * ({scales})", "two outputs")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_scale_that_all_columns_share(order, backend):
+    kernel = scaled_by(" * ".join(["SX[vi, vk // 128]", "SW[0, vk // 128]"][::order]))
+    assert "wgmma" in kernel.ptx
+    tirk.check(kernel, shape={"M": 40}, backend=backend)
+
+
+def test_two_scales_for_one_operand_are_refused():
+    with pytest.raises(tirk.ScheduleError, match="don't part into two factors"):
+        scaled_by("SX[vi, vk // 128] * SY[vi, vk // 128]")
+
+
+def test_scales_of_a_sum_that_ends_in_two_axes_of_rows_are_refused():
+    arrays = {"X": f"(2, 20, 256), {FP8}", "W": f"(64, 256), {FP8}", "Y": '(64, 2, 20), "float32"'}
+    arrays |= {"SX": '(2, 20, 2), "float32"', "SW": '(64, 2), "float32"'}
+    scales = "SX[vb, vi, vk // 128] * SW[vj, vk // 128]"
+    update = f"Y[vj, vb, vi] += {product('X[vb, vi, vk]', 'W[vj, vk]')} * ({scales})"
+    loops = block(update, 2, 20, 64, 256, axes="bijk", summed="k", init="Y[vj, vb, vi] = 0.0")
+    with pytest.raises(tirk.ScheduleError, match="don't part into two factors"):
+        tirk.build(program(arrays, loops), arch="sm_90a")

@@ -9,6 +9,8 @@ from typing import Any
 
 from tvm import tirx
 
+from intrinsics import microscaling
+
 from ... import ir
 from ...ir import Expr, Var, affine
 from ...ir.nests import conjuncts
@@ -137,21 +139,23 @@ def terms(each: Statement, value: Expr, total: Var) -> tuple[list[Term], bool]:
 
 
 def _block_scaled(each: Statement, sign: int, term: Expr, total: Var) -> Term | None:
-    """The term, if `with_block_scales` has spelled it."""
-    halves = (term.a, term.b) if isinstance(term, tirx.Mul) else ()
-    if len(each.summed) != 1 or not halves or not all(isinstance(x, tirx.Mul) for x in halves):
+    """The term, if `with_block_scales` gave each scale a block, which has since been inlined."""
+    spelled = [load for load in outer_loads(each.value) if not ir.same(load, each.target)]
+    if len(spelled) != 4 or len(each.summed) != 1:
         return None
-    values, scales = ((half.a, half.b) for half in halves)
-    (k,), written = each.summed, outer_loads(each.value)
-    lengths = {entries_per_scale(scale, k) for scale in scales}
-    # Where K is a single block, k // n has been simplified away.
-    is_one_block = not ir.uses(list(scales), k) and sum(ir.uses(x, k) for x in written) == 4
-    is_plain = all(isinstance(x, ir.Load) and str(x.ty.dtype) == "float32" for x in scales)
-    if None in lengths and not (is_one_block and is_plain):
+    (k,) = each.summed
+    are_spread = all(str(x.ty.dtype) == "float32" and x.indices[-1].same_as(k) for x in spelled[2:])
+    if not are_spread or not ir.same(each.value, each.target + microscaling.term(*spelled)):
         return None
-    if not all(isinstance(x, tirx.Cast) for x in values):
-        return None
-    if len(lengths) > 1:
+    values, scales = ((half.a, half.b) for half in (term.a, term.b))
+    for value, scale in zip(values, scales, strict=True):
+        # Where K is a single block, k // n has been simplified away.
+        is_by_block = entries_per_scale(scale, k) or not ir.uses(scale, k)
+        is_own = all(ir.uses(value, axis) for axis in affine.used(scale, each.spatial))
+        is_plain = isinstance(value, tirx.Cast) and isinstance(scale, ir.Load)
+        if not (is_plain and is_by_block and is_own):
+            return None
+    if len({entries_per_scale(scale, k) for scale in scales}) > 1:
         refuse(each.written, "must read both scales at k // n with one n")
     return replace(_product((values[0].value, values[1].value), total, sign), scales=scales)
 
