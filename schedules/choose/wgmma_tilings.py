@@ -30,7 +30,7 @@ _STREAMED = ((128, 256), (256, 128), (128, 192))
 _LEAST_STAGES, _MOST_STAGES, _LEAST_STEPS = 3, 8, 2
 # The largest tile that leaves registers for more than its sums.
 _ROOMY = 128 * 256
-# Measured on an H200, in CTAs for each SM.
+# Where overlap lost on an H200, in CTAs for each SM. Past one wave, only one shape was timed.
 _UNEVEN_WAVES, _UNEVEN_SPLIT_WAVES = ((0.47, 0.8), (1.01, 1.5)), ((0.47, 0.7),)
 
 
@@ -198,8 +198,8 @@ def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> d
 def _gains_by_overlap(problem: Problem, tiling: Tiling, sm_count: int) -> bool:
     """A kernel for a few tokens loses by starting early if it fills only a part of the GPU.
 
-    Probably they then crowd onto the SMs that are free, and share those SMs' ways to memory. Only N
-    decides, so that the tiling is one kernel for every M.
+    The cause is probably that its CTAs then take whichever SMs are free, and are spread unevenly.
+    M isn't counted, so that the tiling stays one kernel for every M.
     """
     ctas = (problem.batch or 1) * tiling.split * ceil_div(problem.shape[1], tiling.rows)
     ranges = _UNEVEN_SPLIT_WAVES if tiling.split > 1 else _UNEVEN_WAVES

@@ -245,6 +245,11 @@ def rewrite_annotated(root: Node, key: str, change: Callable[[Stmt], Stmt | None
     return rewrite(root, tirx.For, lambda node: change(node) if key in node.annotations else None)
 
 
+def fresh_name(name: str, taken: set[str]) -> str:
+    numbered = (f"{name}_{n}" if n > 1 else name for n in range(1, len(taken) + 2))
+    return next(each for each in numbered if each not in taken)
+
+
 def declare(name: str, shape: Sequence[Expr], dtype: Any, scope: str, **options: Any) -> Buffer:
     return tirx.decl_buffer(tuple(shape), dtype, name, scope=scope, layout=None, **options)
 

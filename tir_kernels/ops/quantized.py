@@ -87,7 +87,7 @@ def untraced(x: Any, weight: Quantized, bias: Any, offsets: Any, out: Any, optio
         stored.pop()
     more = [apart(v, "bias", [output.view]) for v in (ends, added and launching.dense(added)) if v]
     layer = Layer(added and added.dtype, activation)
-    is_whole = stored_as.granule is not None and k % stored_as.granule == 0
+    is_whole = stored_as.is_whole(k)
     use = Use(inputs.dtype, output.view.dtype, is_whole, layer, bool(ends), is_transposed)
     pieces = list(launching.as_matrices(apart(inputs, "x", [output.view]), output.view))
     for left, right in pieces:

@@ -68,6 +68,9 @@ class Format(NamedTuple):
         both = lcm(self.block, self.group or 1)
         return both if both in (self.block, self.group) else None
 
+    def is_whole(self, k: int) -> bool:
+        return self.granule is not None and k % self.granule == 0
+
 
 class Use(NamedTuple):
     """What a product does with the weights.

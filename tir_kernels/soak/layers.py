@@ -86,7 +86,7 @@ def _quantized(layer: Layer, rng: np.random.Generator, sm_count: int) -> Prepare
     x, w = inputs.random_values(rng, (m, k), dtype), rng.standard_normal((n, k), np.float32)
     weight = quantize(w, layer.kind, group=layer.group, zero_point=layer.has_zero_points)
     stored_as = weight._format
-    use = Use(dtype, dtype, is_whole=bool(stored_as.granule and k % stored_as.granule == 0))
+    use = Use(dtype, dtype, stored_as.is_whole(k))
     return Prepared(
         quantized(stored_as, use),
         lambda: _case([x, *weight._arrays], x, weight.dense(), dtype, is_decoded=True),

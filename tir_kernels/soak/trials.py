@@ -57,10 +57,8 @@ def _built(trial: Trial) -> tuple[Executable, dict[str, int], Callable[[], Case]
         built = build_of(build(problem, trial.schedule))
         return *built.at(None, problem.shape), partial(problems.exact_case, problem, trial.seed)
     own = layers.prepared(problem, trial.seed, trial.sm_count)
-    built, case = (
-        build_of(build(own.func, trial.schedule or own.schedule, arch=problem.arch)),
-        own.case(),
-    )
+    built = build_of(build(own.func, trial.schedule or own.schedule, arch=problem.arch))
+    case = own.case()
     sizes = built.any_shape.signature.bind([array.shape for array in case.arguments])
     return *built.at(sizes, problem.shape), lambda: case
 
@@ -96,8 +94,11 @@ def second_opinion(trial: Trial) -> str:
     m, n, k = (min(size, most + size % 128) for size, most in pairs)
     small = replace(trial, problem=replace(trial.problem, shape=(m, n, k)))
     try:
-        executable, sizes, case = _built(small)
-        check.verify(executable, sizes, case(), "sim")
+        if isinstance(small.problem, layers.Layer):
+            executable, sizes, case = _built(small)
+            check.verify(executable, sizes, case(), "sim")
+        else:
+            check.check(build(small.problem, small.schedule), backend="sim")
     except KernelFault as fault:
         return f"the simulator finds it too: {fault}"
     return "the simulator passes this kernel, which is a second bug: it lacks a rule"

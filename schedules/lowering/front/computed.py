@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -211,8 +211,7 @@ class _Staging:
     ) -> Expr:
         """A box with more than two axes is staged plane under plane."""
         *planes, rows, columns = extents
-        names = (f"{source.name}_tile" + f"_{n}" * bool(n) for n in count())
-        name = next(each for each in names if each not in self.taken_names)
+        name = ir.fresh_name(f"{source.name}_tile", self.taken_names)
         self.taken_names.add(name)
         scope = self.fill.dst.buffer.scope()
         tile = ir.declare(name, (prod(planes) * rows, columns), source.dtype, scope)

@@ -79,7 +79,7 @@ class Operands:
     def _fresh(self, name: str) -> str:
         taken = {x.buffer.name for x in self.views} | {x.name for x in self._func.params}
         taken |= {store.buffer.name for store in ir.find(self.helpers, tirx.BufferStore)}
-        return fresh_name(name, taken)
+        return ir.fresh_name(name, taken)
 
     def _from_helper(
         self, name: str, value: Expr, axes: list[Var], extents: dict[Var, Expr]
@@ -94,11 +94,6 @@ class Operands:
         for each in outputs:
             if each.target.source in self._read:
                 refuse(each.written, "overwrites an operand of the matmul; write to another buffer")
-
-
-def fresh_name(name: str, taken: set[str]) -> str:
-    numbered = (f"{name}_{n}" if n > 1 else name for n in range(1, len(taken) + 2))
-    return next(each for each in numbered if each not in taken)
 
 
 def is_whole(value: Expr, axes: Sequence[Var], extents: dict[Var, Expr]) -> bool:

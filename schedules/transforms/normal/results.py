@@ -17,7 +17,7 @@ from ...ir.ops import Access
 from ...ir.views import View, in_range, with_views
 from ..blocks import refuse
 from ..new_blocks import block_over
-from .operands import fresh_name, is_whole, view_of
+from .operands import is_whole, view_of
 from .statements import Statement
 from .sums import Axes
 
@@ -62,7 +62,7 @@ class Results:
             refuse(each.written, "is a second product of another shape; build it separately")
         is_output = any(map(each.target.source.same_as, self._func.params))
         taken = {x.name for x in (*self.products, *self._func.params)}
-        name = fresh_name(each.target.source.name + "_sum" * is_output, taken)
+        name = ir.fresh_name(each.target.source.name + "_sum" * is_output, taken)
         result = ir.declare(name, axes.sizes(axes.spatial), each.target.ty.dtype, "global")
         self.products[result] = ir.declare(name, axes.shape[:-1], result.dtype, "global")
         return result[tuple(axes.spatial)]
@@ -249,7 +249,7 @@ class Results:
 
     def _name(self, target: Expr, suffix: str) -> str:
         taken = {buffer.name for buffer in (*self.parameters, *self._func.params)}
-        return fresh_name(f"{target.source.name}_{suffix}", taken)
+        return ir.fresh_name(f"{target.source.name}_{suffix}", taken)
 
     def _reduction(self, each: Statement) -> tuple[Expr, Expr]:
         totals, *others = _loads(each.value, self._folds) or [None]
