@@ -236,13 +236,13 @@ class _Golden:
             return Interval(
                 np.minimum.reduce([value, *nearby]), np.maximum.reduce([value, *nearby])
             )
+        ends = [value, *(other.astype(value.dtype) for other in nearby)]
         if data == ISOLATED and not self._arithmetic():  # so that the last rounding shows too
-            ends = [value, *(other.astype(value.dtype) for other in nearby)]
             return Interval(np.minimum.reduce(ends), np.maximum.reduce(ends))
         size = np.nan_to_num(np.abs(value), nan=0, posinf=0)
         spread = np.zeros_like(value)
-        for other in nearby:
-            spread = np.fmax(spread, np.abs(other.astype(value.dtype) - value))
+        for other in ends[1:]:
+            spread = np.fmax(spread, np.abs(other - value))
         if self.sum is None:
             spread += sum_error(self.terms, "float32") * size.max(initial=0)
             spread += _ROUNDINGS * self._epsilon_after_sum() * size.max(initial=0)
@@ -252,6 +252,9 @@ class _Golden:
         spread += size * (inputs.epsilon(dtype) + _ROUNDINGS * inputs.epsilon(value.dtype.name))
         spread += float(ml_dtypes.finfo(numpy_type(dtype)).smallest_subnormal)
         low, high = value - spread, value + spread
+        # An output that only just overflows may also stay finite.
+        low = np.where(np.isinf(value), np.fmin.reduce(ends), low)
+        high = np.where(np.isinf(value), np.fmax.reduce(ends), high)
         if data == BITS:  # whether such large values overflow depends on the order of a sum
             return Interval(
                 *(

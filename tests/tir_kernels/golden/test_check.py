@@ -4,7 +4,7 @@ from tvm.script import tirx as T
 
 import tir_kernels as tirk
 from tests.tir_kernels import samples
-from tir_kernels.golden import product
+from tir_kernels.golden import product, program
 from tir_kernels.runtime import lock
 from tir_kernels.runtime.executable import Executable
 
@@ -80,6 +80,14 @@ def test_a_users_program_is_its_own_golden(epilogue, backend):
     kernel = tirk.build(samples.with_epilogue(epilogue))
     checked = tirk.check(kernel, "70x24x40", backend=backend)
     assert checked.sizes == {"rows": 70, "outputs": 24, "depth": 40}
+
+
+def test_an_output_that_only_just_overflows_may_be_infinite_or_not():
+    sizes = {"rows": 2, "outputs": 2, "depth": 2}
+    golden = program._Golden(samples.with_epilogue(samples.sigmoid), sizes)
+    value, nearby = np.float16([-np.inf] * 3), [np.float16([-65504] * 3)]
+    allowed = golden._interval(value, nearby, exact=False, data=product.RANDOM)
+    assert list(allowed.wrong(np.float16([-np.inf, -65504, -60000]))) == [False, False, True]
 
 
 def test_an_epilogue_in_place(backend):
