@@ -204,16 +204,21 @@ class TmaLoad(Sm90Primitive):
     A multicast writes, and signals, at the same offsets in each block of the cluster in `mask`.
     A copy `within_cta` says that its target is this block's own memory. With a `cta_group` of
     2, which is Blackwell's, `barrier` may be in either block of the target's pair.
+    One that `may_evict` tells L2 to drop its lines first, if `is_read_once`.
     """
 
     rank: int
     multicast: bool = False
     within_cta: bool = False
     cta_group: int = 1
+    may_evict: bool = False
+    # Policies as createpolicy encodes them, which ptxas would do anew for each copy.
+    EVICT_FIRST, NO_POLICY = 0x12F << 52, 1 << 60
 
     @property
     def name(self) -> str:
         tail = "_multicast" * self.multicast + "_cta" * self.within_cta
+        tail += "_evict" * self.may_evict
         return f"tma_load_{self.rank}d{tail}{'_pair' * (self.cta_group == 2)}"
 
     def runs_on(self, arch: Arch) -> bool:
@@ -227,16 +232,23 @@ class TmaLoad(Sm90Primitive):
             Operand("at", "int32", count=self.rank),
             Operand("barrier", "uint32"),
             *[Operand("mask", "uint16")] * self.multicast,
+            *[Operand("is_read_once", "bool")] * self.may_evict,
         )
 
     @property
     def asm(self) -> str:
         scope = "cta" if self.within_cta else "cluster"
-        return (
+        copy = (
             f"cp.async.bulk.tensor.{self.rank}d.shared::{scope}.global.mbarrier::complete_tx::bytes"
             f"{'.multicast::cluster' * self.multicast}{'.cta_group::2' * (self.cta_group == 2)}"
-            f" [$address], [$map, $at], [$barrier]{', $mask' * self.multicast};"
+            f"{'.L2::cache_hint' * self.may_evict} [$address], [$map, $at], [$barrier]"
+            f"{', $mask' * self.multicast}{', policy' * self.may_evict};"
         )
+        policy = (
+            ".reg .b64 policy; .reg .pred once; setp.ne.u32 once, $is_read_once, 0;"
+            f" selp.b64 policy, {self.EVICT_FIRST:#x}, {self.NO_POLICY:#x}, once;"
+        )
+        return f"{{ {policy} {copy} }}" if self.may_evict else copy
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,15 @@ class NamedSync(Primitive):
 
 
 @dataclass(frozen=True)
+class NamedArrive(Primitive):
+    """Count as having come to hardware barrier `id`, and go on."""
+
+    name = "named_arrive"
+    operands = NamedSync.operands
+    asm = "bar.arrive $id, $threads;"
+
+
+@dataclass(frozen=True)
 class WarpSync(Primitive):
     name = "warp_sync"
     asm = "bar.warp.sync 0xffffffff;"

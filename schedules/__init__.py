@@ -21,11 +21,13 @@ if TYPE_CHECKING:
         pipeline,
         specialize_warps,
         stage,
+        stagger,
         store,
     )
     from .transforms.tensorizing import tensorize
     from .transforms.tiling import tile
     from .transforms.work import (
+        evict_first,
         multicast,
         order_tiles,
         overlap_launch,
@@ -46,6 +48,7 @@ __all__ = [
     "as_loops",
     "buffer_accumulator",
     "compare_as_integers",
+    "evict_first",
     "find_matmul",
     "for_tensor_cores",
     "fuse_decode",
@@ -65,6 +68,7 @@ __all__ = [
     "specialize_warps",
     "split_k",
     "stage",
+    "stagger",
     "store",
     "stream_k",
     "swap_operands",
@@ -90,11 +94,13 @@ _HOMES = {
         "pipeline",
         "specialize_warps",
         "stage",
+        "stagger",
         "store",
     ),
     "transforms.tensorizing": ("tensorize",),
     "transforms.tiling": ("tile",),
     "transforms.work": (
+        "evict_first",
         "multicast",
         "order_tiles",
         "overlap_launch",

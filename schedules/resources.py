@@ -61,15 +61,20 @@ def piece_bytes(columns: int, itemsize: int) -> int:
     Where equal pieces of 16-bit results would be under 64 bytes, the last is narrower instead.
     """
     widest = widest_swizzle(columns * itemsize)
-    return SWIZZLES[-1] if itemsize == 2 and widest < 64 < columns else widest
+    return SWIZZLES[-1] if itemsize == 2 and widest < 64 and columns > 16 else widest
+
+
+def store_pieces(rows: int, columns: int, itemsize: int) -> tuple[int, int]:
+    """How many pieces a warp stores of a tile with the recipe's consumers, and their width."""
+    bands, row_bytes = rows // (4 * WARP_ROWS), columns * itemsize
+    width = min(piece_bytes(columns, itemsize) or 16, row_bytes)
+    return bands // consumers_along_m(bands) * -(-row_bytes // width), width
 
 
 def staging_bytes(rows: int, columns: int, itemsize: int) -> int:
-    """What the TMA store of a wgmma tile takes, with as many consumers as the recipe gives it."""
-    bands, width = rows // (4 * WARP_ROWS), piece_bytes(columns, itemsize) or 16
-    consumers = consumers_along_m(bands)
-    pieces = bands // consumers * -(-columns * itemsize // width)
-    return consumers * 4 * (2 - pieces % 2) * WARP_ROWS * width
+    """What the TMA store of such a tile takes."""
+    pieces, width = store_pieces(rows, columns, itemsize)
+    return consumers_along_m(rows // (4 * WARP_ROWS)) * 4 * (2 - pieces % 2) * WARP_ROWS * width
 
 
 def inbox_bytes(rows: Count, columns: Count, parts: Count) -> Count:

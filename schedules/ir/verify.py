@@ -20,14 +20,14 @@ from .pipelines import Pipeline, pipelines
 _PLACES = {
     (marks.GRID, "a loop over output tiles, such as mm.tile_m"): (
         *(marks.RASTER, marks.ORDER, marks.PERSIST, marks.CLUSTER, marks.OVERLAP),
-        *(marks.GROUPS, marks.SHARE, marks.RESIDENT),
+        *(marks.GROUPS, marks.SHARE, marks.RESIDENT, marks.EVICT_FIRST),
     ),
     (marks.STEP, "a mainloop, mm.step"): (
         *(marks.STAGES, marks.SPLIT, marks.CLUSTER_SPLIT, marks.STREAM, marks.AS_INTEGERS),
     ),
     (marks.STAGES, "a mainloop with staged tiles"): (
         *(marks.IN_FLIGHT, marks.SPECIALIZE, marks.PING_PONG, marks.ACCUMULATORS, marks.PAIR),
-        marks.LOAD_AHEAD,
+        *(marks.LOAD_AHEAD, marks.STAGGER),
     ),
     (marks.WORKER, "a helper's loop over threads"): (marks.INTERIOR,),
     (marks.OP, "the outer loop of a nest around one store"): (marks.COPY, marks.STORE),

@@ -43,11 +43,13 @@ from .pipeline.load_ahead import load_ahead
 from .pipeline.prefetch import prefetch
 from .pipeline.roles import split_roles
 from .pipeline.stages import build_pipelines
+from .pipeline.stagger import stagger_consumers
 from .pipeline.waits import place_waits
 from .pipeline.zeroing import fold_zeroing
 from .work import grid, groups
 from .work.cluster_split import split_in_cluster
 from .work.clusters import form_clusters
+from .work.eviction import mark_single_reads
 from .work.masks import skip_masked_steps
 from .work.overlap import overlap_launches
 from .work.reductions import split_reductions
@@ -89,6 +91,7 @@ def passes(arch: Arch) -> list[Pass]:
         work(groups.clip_to_groups, marks.GROUPS, needs="bind_workers"),
         work(choose_engines, needs="bind_workers"),
         work(form_clusters, marks.CLUSTER, marks.PAIR),
+        work(mark_single_reads, marks.EVICT_FIRST),
         work(split_in_cluster, marks.CLUSTER_SPLIT),
         work(groups.number_group_tiles, marks.MOST_ROWS),
         work(grid.number_tiles, marks.RASTER, marks.ORDER, needs="number_group_tiles"),
@@ -97,6 +100,7 @@ def passes(arch: Arch) -> list[Pass]:
         work(grid.bind_blocks, marks.GRID, marks.RANK, needs="persist_blocks"),
         pipelines(pipeline_accumulators, marks.ACCUMULATORS, needs="bind_blocks"),
         pipelines(build_pipelines, needs="pipeline_accumulators"),
+        pipelines(stagger_consumers, marks.STAGGER, needs="build_pipelines"),
         pipelines(prefetch, marks.STAGES, marks.SPECIALIZE, needs="build_pipelines"),
         pipelines(load_ahead, marks.LOAD_AHEAD),
         pipelines(copy_by_threads, needs="prefetch"),
@@ -105,7 +109,7 @@ def passes(arch: Arch) -> list[Pass]:
         *tropical.PASSES,
         instructions(lower_sigmoids),
         instructions(share_blocks, marks.SHARE),
-        instructions(for_arch(load_by_tma), marks.FIRST_ROW),
+        instructions(for_arch(load_by_tma), marks.FIRST_ROW, marks.READ_ONCE),
         instructions(for_arch(store_by_tma), marks.STORE, marks.BY_WARPGROUP, marks.WARPS_APART),
         instructions(store_vectors, marks.STEP),
         instructions(reorder_doubles),

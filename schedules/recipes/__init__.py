@@ -27,7 +27,7 @@ _SHARED = ("copy", "swizzle", "stages", "raster", "split", "persist", "blocks_pe
 _IN_REGISTERS = (*_SHARED, "through", "stream_k")
 _HOPPER = (
     *("in_flight", "specialize", "ping_pong", "swap", "cluster"),
-    *("store", "by_warpgroup", "overlap", "late_release"),
+    *("store", "by_warpgroup", "overlap", "late_release", "evict_first", "stagger"),
 )
 _BLACKWELL = ("specialize", "accumulators", "pair", "cluster", "store", "overlap")
 _FAMILY_KNOBS = {

@@ -71,6 +71,11 @@ def wgmma(mm: Matmul, knobs: Knobs) -> None:
         schedules.ping_pong(mm)
     if knobs.cluster != (1, 1):
         schedules.multicast(mm, cluster=(*knobs.cluster, 1)[:2])
+    # `choose` sets these two, so they give way to the knobs that a user or the tuner then changes.
+    if knobs.stagger and knobs.specialize and not (knobs.persist or knobs.stream_k):
+        schedules.stagger(mm)
+    if knobs.evict_first and knobs.copy == TMA:
+        schedules.evict_first(mm)
     store = knobs.store or _best_store(mm, knobs, consumers[0] * consumers[1])
     if knobs.store == THREADS and knobs.by_warpgroup:
         raise ScheduleError("by_warpgroup is a way to store by TMA; leave out store=threads")
@@ -160,4 +165,5 @@ def _best_store(mm: Matmul, knobs: Knobs, consumers: int) -> str:
     sizes = [*map(ir.itemsize, sums), ir.itemsize(store.body.buffer)]
     needed = elements * (sum(sizes) + (sizes[0] if mm.is_promoted else 0)) // 4
     available = resources.consumer_registers(threads, knobs.specialize)
+    available -= resources.GRAIN * (knobs.stream_k and sizes[-1] > 2)  # or they would spill
     return DEFERRED if knobs.persist and needed + resources.DEFER_SPARE <= available else TMA

@@ -90,6 +90,8 @@ class Knobs:
     load_ahead: bool = _knob(False, _switch)
     late_release: bool = _knob(False, _switch)
     by_warpgroup: bool = _knob(False, _switch)
+    evict_first: bool = _knob(False, _switch)
+    stagger: bool = _knob(False, _switch)
 
 
 def parse(name: str, text: str) -> Any:

@@ -115,6 +115,13 @@ def ping_pong(mm: Matmul) -> None:
 
 
 @verb
+def stagger(mm: Matmul) -> None:
+    """Let the warpgroups take their last steps in turn, so that one stores as the next sums."""
+    _need_copies(mm)
+    mm.note(mm.step, marks.STAGGER, 1)
+
+
+@verb
 def buffer_accumulator(mm: Matmul, stages: int = 2) -> None:
     """Keep several tcgen05 accumulators, so that a persistent CTA stores one and fills another."""
     _need_copies(mm)

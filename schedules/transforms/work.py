@@ -57,6 +57,12 @@ def multicast(mm: Matmul, cluster: Sequence[int] = (2, 1)) -> None:
 
 
 @verb
+def evict_first(mm: Matmul) -> None:
+    """Let L2 drop an operand before all else, at the sizes where no two clusters load one tile."""
+    mm.note(mm.tile_m, marks.EVICT_FIRST, 1)
+
+
+@verb
 def pair_ctas(mm: Matmul) -> None:
     """Let two CTAs along M issue each tcgen05 as one. Each then stages only half of B's tile."""
     multicast(mm, (2, 1))

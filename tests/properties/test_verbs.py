@@ -73,6 +73,8 @@ class Steps:
                 rng.random() < 0.05,
             ),
             (0.02 + 0.15 * (family == "simt"), schedules.share_block, pick([2, 3])),
+            (0.02 + 0.1 * is_tma, schedules.evict_first),
+            (0.01 + 0.05 * is_tma, schedules.stagger),
             (0.05, schedules.share_sm, 2),
             (0.1, schedules.overlap_launch, is_tma and rng.random() < 0.5),
         ]

@@ -42,7 +42,6 @@ def refused(schedule, *words, program=PROBLEM, arch="sm_90a"):
         ("wgmma:tile=128x256x64,consumers=3", ["256", "3 workers"]),
         ("wgmma:tile=512x64x16,consumers=8", ["1,152", "1,024"]),
         ("wgmma:cluster=4x4", ["16 blocks", "8"]),
-        ("wgmma:tile=128x8x64,cluster=2", ["8 x 64", "multiple of 16"]),
         ("wgmma:stages=1", ["1 stages", "at least 2"]),
         ("wgmma:stages=0", ["stages is 0"]),
         ("wgmma:raster=0", ["raster is 0"]),

@@ -117,7 +117,9 @@ def _scheduled_layer(rng: random.Random, layer: Layer, sm_count: int) -> tuple[L
     (rows, columns), depth = knobs["tile"], 128 * 8 // like.dtype.bits
     depth *= rng.choice((1, 2)) if layer.kind in WEIGHTS else 1
     if layer.kind in ("gated", "gated int4", "chained"):
-        knobs |= {"ping_pong": False} if family == "wgmma" else {"load_ahead": False}
+        knobs |= (
+            {"ping_pong": False, "stagger": False} if family == "wgmma" else {"load_ahead": False}
+        )
         knobs |= {"warps": "4x1"} if family == "mma" and layer.kind == "chained" else {}
         columns = min(columns, 128)
     knobs |= {"tile": f"{rows}x{columns}x{depth}", "raster": rng.choice((1, 2, 8))}
@@ -140,7 +142,7 @@ def _spec(family: str, knobs: dict[str, Any]) -> str:
 def _along_k(rng: random.Random, arch: Arch, knobs: dict[str, Any]) -> dict[str, Any]:
     """One of the ways to share a tile's steps."""
     way = rng.choice(("workspace", "stream", *["cluster"] * arch.has_tma))
-    if way == "workspace" or knobs.get("ping_pong"):
+    if way == "workspace" or knobs.get("ping_pong") or (way == "stream" and knobs.get("stagger")):
         return {"split": rng.choice((2, 3, 4))}
     if way == "stream":
         return {"stream_k": True}
@@ -174,6 +176,7 @@ def _simt(rng: random.Random, problem: Problem, arch: Arch) -> dict[str, Any]:
         "copy": rng.choice(copies),
         "stages": rng.randint(1, 3),
         "persist": rng.random() < 0.3,
+        "blocks_per_sm": rng.choice((1, 2, 3)),
     }
 
 
@@ -196,11 +199,11 @@ def _mma(rng: random.Random, problem: Problem, arch: Arch) -> dict[str, Any]:
 
 def _wgmma(rng: random.Random, problem: Problem, arch: Arch) -> dict[str, Any]:
     copy = rng.choice(("tma",) * 6 + ("cp.async", "cp.async", "threads"))
-    is_tma, stages, persists = copy == "tma", rng.randint(2, 4), rng.random() < 0.7
+    is_tma, stages, persists = copy == "tma", rng.randint(2, 4), rng.random() < 0.6
     a_source = rng.choice(("smem", "smem", "smem", "reg"))
     takes_turns = is_tma and persists and rng.random() < 0.25
     tiles = ((64, 64), (64, 128), (128, 64), (128, 128), *[(128, 256)] * (not takes_turns))
-    tiles += ((64, 112), (128, 80), (128, 144))
+    tiles += ((64, 56), (128, 48), (64, 112), (128, 80), (128, 144))
     swaps = problem.op != GROUPED and rng.random() < 0.2
     store, specializes = rng.choice(("auto", "auto", "threads")), rng.random() < 0.7
     return {
@@ -212,11 +215,13 @@ def _wgmma(rng: random.Random, problem: Problem, arch: Arch) -> dict[str, Any]:
         "specialize": specializes,
         "ping_pong": takes_turns,
         "persist": persists,
-        "cluster": rng.choice(("1x1", "1x1", "2x1", "1x2", "2x2")) if is_tma else "1x1",
+        "cluster": rng.choice(("1x1", "1x1", "2x1", "1x2", "2x2", "4x2")) if is_tma else "1x1",
         "swap": swaps,
         "store": store,
         "by_warpgroup": swaps and store == "auto" and problem.out_dtype.bits == 16,
-        "overlap": rng.random() < 0.2,
+        "stagger": specializes and not persists and rng.random() < 0.7,
+        "evict_first": is_tma and rng.random() < 0.3,
+        "overlap": rng.random() < (0.2 if persists else 0.7),
         "late_release": specializes and rng.random() < 0.15,
     }
 

@@ -67,6 +67,8 @@ class Staging:
                 )
             team = WARPGROUP
         height = ROWS * team // WARP
+        if width > columns:  # one piece, whose rows match no swizzle
+            width, swizzle = columns, 0
         pieces = work.held.elements // _elements(columns) * -(-columns // width)
         # Two slots alternate, unless a tile's last piece and the next tile's first would share one.
         shape = (launches.thread_count(launch) // team, 2 - pieces % 2, height, width)

@@ -167,11 +167,16 @@ def load_by_tma(func: tirx.PrimFunc, arch: Arch) -> tirx.PrimFunc:
                 maps[ends] = TensorMap.of(
                     copy.source.source, rows, layout, True, copy.first_row, view
                 )
-            return _boxes(copy, maps[ends], signal.value, mask, arch, group)
+            hint = [x for key, x in op.stmt.annotations.items() if key == marks.READ_ONCE]
+            within_cta = not mask and not arch.has_multicast
+            load = TmaLoad(maps[ends].rank, bool(mask), within_cta, group, bool(hint))
+            return _boxes(copy, maps[ends], load, [signal.value, *mask, *hint])
 
-        launch = launches.rewrite_sections(
-            launch, marks.MULTICAST, lambda shared: lower(shared.body, [shared.value])
-        )
+        def lower_shared(shared: Stmt) -> Stmt:
+            has_turn, mask, _ = ir.branches(shared.value) or (None, shared.value, 0)
+            return ir.when(has_turn, lower(shared.body, [mask]))
+
+        launch = launches.rewrite_sections(launch, marks.MULTICAST, lower_shared)
         launch = launches.rewrite_sections(launch, marks.SIGNAL, lambda signal: lower(signal, []))
         for tensor_map in maps.values():
             sources.append(tensor_map.array)
@@ -195,11 +200,7 @@ def _box_rows(copy: Box, view: View | None, layout: TileLayout) -> int:
     return fitting[-1]
 
 
-def _boxes(
-    copy: Box, tensor_map: TensorMap, barrier: Expr, mask: list[Expr], arch: Arch, cta_group: int
-) -> Stmt:
-    within_cta = not mask and not arch.has_multicast
-    load = TmaLoad(tensor_map.rank, bool(mask), within_cta, cta_group)
+def _boxes(copy: Box, tensor_map: TensorMap, load: TmaLoad, last_operands: list[Expr]) -> Stmt:
     height, width = tensor_map.rows, tensor_map.layout.panel_columns
 
     def box(down: Expr, across: Expr) -> Expr:
@@ -207,7 +208,7 @@ def _boxes(
             markers.offset(origin, down * height, across * width)
             for origin in (copy.target, copy.source)
         )
-        return load(address(target), *tensor_map.at(source), barrier, *mask)
+        return load(address(target), *tensor_map.at(source), *last_operands)
 
     def row_of_boxes(down: Expr) -> Stmt:
         return ir.unrolled("panel", copy.columns // width, lambda across: box(down, across))

@@ -123,7 +123,7 @@ def _by_workers(
     sets = launches.consumer_sets(launch)
     if sets > 1:
         last.append(section(marks.SKIPPED_TILE, read.skip(steps)))
-    return _Consumers(ir.seq(body), last, threads // width // sets * cluster.peers)
+    return _Consumers(ir.seq(body), last, threads // width // sets * cluster.size)
 
 
 def _by_issuer(
@@ -145,15 +145,16 @@ def _by_issuer(
 
 
 def _release(barrier: Expr, thread: Expr, width: int, cluster: Cluster) -> Stmt:
-    """A worker tells each CTA that writes to a stage that it has done with it."""
+    """A worker tells each CTA of the cluster that it has done with a stage.
+
+    Only its peers write there. But ptxas would work out their ranks anew between two steps' wgmmas.
+    """
     lane = thread % width
     if not cluster.sizes:
         arrive = ir.when(lane == 0, sync.BarrierArrive()(barrier))
     elif width == 1:
-        arrive = ir.unrolled(
-            "peer", cluster.peers, lambda n: sync.BarrierArriveAt()(barrier, cluster.peer(n))
-        )
+        arrive = ir.unrolled("peer", cluster.size, lambda n: sync.BarrierArriveAt()(barrier, n))
     else:
-        arrive = ir.when(lane < cluster.peers, sync.BarrierArriveAt()(barrier, cluster.peer(lane)))
+        arrive = ir.when(lane < cluster.size, sync.BarrierArriveAt()(barrier, lane))
     # A wgmma's wait speaks for its whole warpgroup; a warp's loads need the lanes to meet.
     return ir.seq(sync.WarpSync()() if width == WARP else None, arrive)

@@ -40,6 +40,10 @@ class Cluster:
         return cls(tuple(map(int, sizes)), rank)
 
     @property
+    def size(self) -> int:
+        return prod(self.sizes)
+
+    @property
     def peers(self) -> int:
         """How many CTAs, this one included, exchange tiles with this one."""
         return 1 + sum(size - 1 for size in self.sizes)
@@ -61,14 +65,6 @@ class Cluster:
     def peer_mask(self) -> Expr | None:
         """A bit for each of the `peers`; None outside a cluster."""
         return reduce(or_, map(self.mask, range(len(self.sizes)))) if self.sizes else None
-
-    def peer(self, number: Expr) -> Expr:
-        """The rank of each of the `peers`: those in line along the first axis, then the second."""
-        if len(self.sizes) == 1:
-            return number
-        height, row, column = self.sizes[0], self.position(0), self.position(1)
-        other = tirx.truncmod(column + 1 + number - height, self.sizes[1])
-        return tirx.Select(number < height, column * height + number, other * height + row)
 
     def _stride(self, axis: int) -> int:
         return prod(self.sizes[:axis])
@@ -103,7 +99,9 @@ def form_clusters(launch: Stmt) -> Stmt:
         if engine != marks.TMA:
             raise ScheduleError(f'only TMA can multicast; stage with copy="tma", not {engine!r}')
         common = [n for n, loop in enumerate(axes) if not ir.uses(copy, loop.loop_var)]
-        return _share(op, layouts[op.dst.buffer], cluster, common[-1]) if common else None
+        steps = [loop for loop in ir.annotated(launch, marks.STEP) if ir.uses(copy, loop.loop_var)]
+        step = steps[0].loop_var if steps else ir.const(0)
+        return _share(op, layouts[op.dst.buffer], cluster, common[-1], step) if common else None
 
     def widen(loop: Stmt) -> Stmt | None:
         if _size(loop) == 1:
@@ -122,7 +120,7 @@ def form_clusters(launch: Stmt) -> Stmt:
     # The last cluster may reach past the last tile. Those CTAs only fetch for the others.
     launch = ir.rewrite_annotated(ir.guard_outputs(launch, inside), GRID, widen)
     launch = launches.annotate_threads(launch, marks.CLUSTER_SHAPE, list(cluster.sizes))
-    return ir.loop(cluster.rank, prod(cluster.sizes), launch, annotations={marks.RANK: 1})
+    return ir.loop(cluster.rank, cluster.size, launch, annotations={marks.RANK: 1})
 
 
 def _size(loop: Stmt) -> int:
@@ -130,16 +128,18 @@ def _size(loop: Stmt) -> int:
     return 1 if ir.static(loop.extent) == 1 else int(loop.annotations.get(marks.CLUSTER, 1))
 
 
-def _share(op: LoopOp, layout: TileLayout, cluster: Cluster, axis: int) -> Stmt:
-    """Narrow a copy to this CTA's part: whole panels if they divide, else whole atoms of rows."""
+def _share(op: LoopOp, layout: TileLayout, cluster: Cluster, axis: int, step: Expr) -> Stmt:
+    """Narrow a copy to this CTA's part: whole panels if they divide, else whole atoms of rows.
+
+    If neither do, the CTAs take turns to fetch a step's whole tile. The others' masks are empty.
+    """
     copy, parts, loop = Box.of(op), cluster.sizes[axis], op.stmt
     rows, columns = op.loops
     by_columns = copy.columns % (parts * layout.panel_columns) == 0
     if not by_columns and copy.rows % (parts * LINES):
-        raise ScheduleError(
-            f"{parts} blocks can't share the {copy.rows} x {copy.columns} tile of"
-            f" {copy.source.source.name}: its rows must be a multiple of {parts * LINES}"
-        )
+        has_turn = tirx.truncmod(step, parts) == cluster.position(axis)
+        mask = tirx.if_then_else(has_turn, cluster.mask(axis), 0)
+        return launches.section(marks.MULTICAST, loop, value=mask)
     split = columns if by_columns else rows
     extent = int(split.extent) // parts
     body = ir.substitute(

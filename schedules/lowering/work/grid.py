@@ -70,7 +70,11 @@ def place_of(tile: Expr, loops: list[Stmt]) -> list[Stmt]:
         down, across = banded[0], -3 - banded[0]
         height = int(loops[down].annotations[marks.RASTER])
         within = tirx.truncmod(tile, sizes[-2] * sizes[-1]) if len(loops) > 2 else tile
-        steps, digits[down], digits[across] = _bands(within, sizes[down], sizes[across], height)
+        notes = kept_annotations(loops)
+        is_fixed = None not in map(ir.static, sizes)
+        is_urgent = marks.OVERLAP in notes and marks.PERSIST not in notes and not is_fixed
+        bands = _bands(within, sizes[down], sizes[across], height, is_urgent)
+        steps, digits[down], digits[across] = bands
         binds += steps
     return binds + [tirx.Bind(loop.loop_var, n) for loop, n in zip(loops, digits, strict=True)]
 
@@ -80,17 +84,39 @@ def _digit(number: Expr, sizes: list[Expr], place: int) -> Expr:
     return tirx.truncmod(shifted, sizes[place]) if place else shifted
 
 
-def _bands(tile: Expr, rows: Expr, columns: Expr, height: int) -> tuple[list[Stmt], Expr, Expr]:
-    """Go down each column of a band. Alternate bands run backwards, from where L2 is still warm."""
+def _bands(
+    tile: Expr, rows: Expr, columns: Expr, height: int, is_urgent: bool
+) -> tuple[list[Stmt], Expr, Expr]:
+    """Go down each column of a band. Alternate bands run backwards, from where L2 is still warm.
+
+    It `is_urgent` in a short kernel, whose first load waits for it. Then the divisions are
+    unsigned, and neither divisor depends on the other's result.
+    """
     band, within, band_rows, column = map(ir.index, ("band", "in_band", "band_rows", "band_column"))
+    its_band, its_column = tirx.truncdiv(tile, columns * height), tirx.truncdiv(within, band_rows)
+    in_column = tirx.truncmod(within, band_rows)
+    if is_urgent:
+        in_last = _quotient(within, tirx.truncmod(rows - 1, height) + 1)
+        its_band, in_column = _quotient(tile, columns * height), within - column * band_rows
+        its_column = tirx.Select(band_rows == height, _quotient(within, height), in_last)
     binds = [
-        tirx.Bind(band, tirx.truncdiv(tile, columns * height)),
+        tirx.Bind(band, its_band),
         tirx.Bind(within, tile - band * columns * height),
         tirx.Bind(band_rows, tirx.min(height, rows - band * height)),
-        tirx.Bind(column, tirx.truncdiv(within, band_rows)),
+        tirx.Bind(column, its_column),
     ]
-    row = band * height + tirx.truncmod(within, band_rows)
-    return binds, row, tirx.Select(band % 2 == 0, column, columns - 1 - column)
+    return (
+        binds,
+        band * height + in_column,
+        tirx.Select(band % 2 == 0, column, columns - 1 - column),
+    )
+
+
+def _quotient(number: Expr, divisor: Expr) -> Expr:
+    """Of two that aren't negative."""
+    return tirx.truncdiv(number.astype("uint32"), ir.const(divisor).astype("uint32")).astype(
+        "int32"
+    )
 
 
 def persist_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import takewhile
 from typing import Any
 
 from tvm import tirx
@@ -12,6 +11,7 @@ from intrinsics.sync import GridRelease, GridWait
 from ... import ir, marks
 from ...errors import ScheduleError
 from ...ir import Stmt, launches
+from .prologue import locate_early
 
 LAUNCH_PARAMS = "tirx.kernel_launch_params"
 LAUNCH_FLAG = "tirx.use_programtic_dependent_launch"  # TVM's spelling
@@ -33,7 +33,7 @@ def overlap_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return func
 
     def wait(launch: Stmt) -> Stmt:
-        launch = _locate_first(launch)
+        launch = locate_early(launch)
         if not ir.annotated(launch, marks.LATE_RELEASE):
             return launches.with_prologue(launch, GridWait()(), GridRelease()())
         producers = [int(fill.value) for fill in launches.sections(launch, marks.PRODUCER)]
@@ -43,25 +43,6 @@ def overlap_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return launches.with_ending(launches.with_prologue(launch, GridWait()()), release)
 
     return launches.rewrite_launches(func, wait).with_attr(LAUNCH_PARAMS, [LAUNCH_FLAG])
-
-
-def _locate_first(launch: Stmt) -> Stmt:
-    """Find a CTA's one tile while its tensor maps are fetched, and not after the wait."""
-    (work,), threads = launches.sections(launch, marks.WORK), launches.thread_loop(launch)
-    steps = ir.statements(work.body)
-    later = {bind.var for bind in ir.find(threads, tirx.Bind)}
-
-    def can_lead(stmt: Stmt) -> bool:
-        if not isinstance(stmt, tirx.Bind) or ir.find(stmt.value, ir.Load):
-            return False
-        later.discard(stmt.var)
-        return later.isdisjoint(ir.find(stmt.value, ir.Var))
-
-    first = list(takewhile(can_lead, steps))
-    rest = ir.swap(threads.body, work, launches.section(marks.WORK, steps[len(first) :]))
-    body = ir.statements(rest)
-    fetches = list(takewhile(lambda stmt: isinstance(stmt, tirx.IfThenElse), body))
-    return ir.swap(launch, threads, ir.with_body(threads, fetches, first, body[len(fetches) :]))
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="tirk.drop_restrict")

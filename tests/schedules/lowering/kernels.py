@@ -22,6 +22,10 @@ _SIMT = "simt:tile=32x32x8,threads=8x4"
 KERNELS = {
     "mma": lambda: (Problem(), "mma:tile=32x32x32"),
     "wgmma": lambda: (Problem(), "wgmma:tile=128x64x64,overlap=on"),
+    "one wave": lambda: (
+        Problem(),
+        "wgmma:tile=128x64x64,cluster=1x1,persist=off,stagger=on,evict_first=on",
+    ),
     "split-K": lambda: (Problem(), "mma:tile=32x32x32,split=2"),
     "cluster split": lambda: (Problem(), "wgmma:tile=64x32x64,split=2,through=cluster"),
     "stream-K": lambda: (Problem(), "wgmma:tile=64x32x64,stream_k=on,cluster=1x1"),

@@ -95,6 +95,7 @@ def test_the_top_kernel_without(name, monkeypatch):
     spare |= {"split_interior", "clip_to_groups", "share_blocks", "stage_sparse", "compute_tiles"}
     spare |= {"skip_masked_steps", "choose_engines", "reduce_across_lanes"}
     spare |= {"split_in_cluster", "stream_k", "load_ahead"}
+    spare |= {"stagger_consumers", "mark_single_reads"}
     spare |= {"copy_by_threads", "widen_sizes", "check_registers"}
     assert (outcome("wgmma", name, monkeypatch) == "right") == (name in spare)
 

@@ -196,7 +196,9 @@ class _Headings:
                     stmt.heading = f"Fill the first stages: {_sentence(activities([stmt]))}"
                     continue
                 elif barriers := _barriers([x for x in inner if _is_init(x)]):
-                    stmt.heading = f"Set up the mbarriers {joined(x.hint for x in barriers)}."
+                    beside = ", while the other warps find the tile" * bool(stmt.orelse)
+                    names = joined(x.hint for x in barriers)
+                    stmt.heading = f"Set up the mbarriers {names}{beside}."
                     continue
                 self.annotate(stmt.body, in_mainloop)
                 self.annotate(stmt.orelse, in_mainloop)
@@ -281,6 +283,8 @@ class _Waits:
                 return f"Wait until all threads {self._done(before)}."
             case sync.ClusterWait():
                 return f"Wait until all CTAs of the cluster {self._done(before)}."
+            case sync.NamedArrive():
+                return "Let the next warpgroup, which waits at this barrier, take its last steps."
             case sync.WarpSync():
                 return "Wait for the warp's other lanes."
         return ""

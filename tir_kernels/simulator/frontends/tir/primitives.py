@@ -146,6 +146,8 @@ def _order(c: Context, record: Primitive, given: dict[str, Any]) -> Node | None:
             return block_sync(c)
         case sync.NamedSync():
             return block_sync(c, given["id"], given["threads"])
+        case sync.NamedArrive():
+            return c.do(partial(barriers.arrive, waits=False), given["id"], given["threads"])
         case sync.WarpSync():
             return warp_sync(c)
         case sync.ClusterArrive(relaxed=relaxed):
