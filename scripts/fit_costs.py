@@ -10,6 +10,7 @@ are written come from all shapes.
 import csv
 import json
 import lzma
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,8 +28,10 @@ from schedules.problem import Problem
 TIMINGS = Path(__file__).with_name("timings.csv.xz")
 BASELINE = "cuBLAS"
 SM_COUNT, CYCLES_PER_MICROSECOND = 132, 1800
-# The constants are for the first. The other's DRAM takes this share of the time.
-CARDS = {"NVIDIA H100 80GB HBM3": 1, "NVIDIA H200": 3.35 / 4.8}
+# How long DRAM takes. The constants are for the faster card, where tilings differ more.
+CARDS = {"NVIDIA H200": 1, "NVIDIA H100 80GB HBM3": 4.8 / 3.35}
+# The microseconds that the other kernel adds to a spaced call.
+BETWEEN = 1
 # Only the order within a shape matters, so most of an error that all its tilings share is forgiven.
 FORGIVEN = 0.8
 # Beyond this error a timing counts linearly. A constant that no timing decides stays as it was.
@@ -39,7 +42,7 @@ TOO_LOW = 2
 
 @dataclass(frozen=True)
 class Race:
-    """One problem on one card. A time is the mean of that back to back and that spaced."""
+    """One problem on one card. A time is the worse of that back to back and that spaced."""
 
     card: str
     problem: Problem
@@ -48,8 +51,8 @@ class Race:
 
 
 def tiling_of(schedule: str) -> str:
-    """Whether its launch overlaps follows from the shape, and is no part of the model."""
-    return schedule.removesuffix(",overlap=on")
+    """Without the knobs that follow from the others and from the shape."""
+    return re.sub(",(overlap|evict_first|stagger)=on", "", schedule)
 
 
 def races() -> list[Race]:
@@ -57,7 +60,9 @@ def races() -> list[Race]:
     found: dict[Any, dict[str, float]] = defaultdict(dict)
     with lzma.open(TIMINGS, "rt") as file:
         for *key, schedule, back_to_back, spaced in csv.reader(file):
-            found[tuple(key)][tiling_of(schedule)] = (float(back_to_back) + float(spaced)) / 2
+            found[tuple(key)][tiling_of(schedule)] = max(
+                float(back_to_back) + BETWEEN, float(spaced)
+            )
     every, specs = [], {}
     for (card, dtype, layout, *sizes), times in found.items():
         batch, *shape = map(int, sizes)

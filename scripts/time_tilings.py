@@ -7,11 +7,10 @@ A burst is far shorter than the benchmarks', so that thousands of timings take a
 
 import csv
 import os
-import signal
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -31,18 +30,16 @@ from tir_kernels.runtime import backends, driver, launch
 from tir_kernels.runtime.workers import Lost, Workers
 
 BURST_SECONDS, MOST_CALLS, BURSTS = 2e-4, 32, 2
-CANDIDATES, KERNELS_A_TASK, HUNG_SECONDS = 24, 8, 30
+CANDIDATES = 24
 BASELINE = "cuBLAS"
 # The host needs this long to queue a burst, whose time would otherwise include the wait.
 HEAD_START_CYCLES = 400_000
-# What each worker has for operands, for results and for workspace.
+# The memory for operands, for results and for workspace.
 POOL_BYTES = (9 * 2**28, 2**29, 2**29)
 # Of the largest result. Any sum that lacks a step, or has one twice, is further off.
 MOST_ERROR = 2**-6
 
 Enqueue = Callable[[int], Any]
-# A schedule, and the problems that differ only in their sizes on which to time it.
-Entry = tuple[str, list[tirk.Problem]]
 
 
 class Bench:
@@ -101,18 +98,23 @@ class Bench:
     def seconds(self, enqueue: Enqueue, guess: float) -> float:
         """The fastest of a few bursts, whose length follows from a `guess` at one call's time."""
         count, times = min(max(round(BURST_SECONDS / guess), 1), MOST_CALLS), []
+        head_start = HEAD_START_CYCLES
         with method.captured(enqueue, count) as graph:
-            for _ in range(BURSTS):
+            while len(times) < BURSTS:
                 time.sleep(guess * (count == 1))  # or the card's power would lower its clock
-                torch.cuda._sleep(HEAD_START_CYCLES)
+                torch.cuda._sleep(head_start)
                 self.spoiler.view(torch.int32).amax()
                 if count > 1:
                     enqueue(-1)
                 self.events[0].record()
                 driver.call(cu.cuGraphLaunch, graph, cu.CUstream(method.stream()))
                 self.events[1].record()
+                was_late = self.events[0].query()
                 self.events[1].synchronize()
-                times.append(self.events[0].elapsed_time(self.events[1]) / 1e3 / count)
+                if was_late:
+                    head_start *= 2
+                else:
+                    times.append(self.events[0].elapsed_time(self.events[1]) / 1e3 / count)
         return min(times)
 
     def race(self, problem: tirk.Problem, binaries: dict[str, Binary | None]) -> Iterator[Any]:
@@ -138,55 +140,50 @@ class Bench:
             # Beside a long call, the kernel in between makes no difference that would show.
             times.append(self.seconds(method.spaced(enqueue), guess) if guess < 1e-4 else times[0])
             about = driver.gpu().name, problem.dtype, problem.layout, problem.batch or 1
-            yield *about, *problem.shape, schedule, *(round(each * 1e6, 2) for each in times)
+            yield *about, *problem.shape, schedule, *(float(f"{each * 1e6:.3g}") for each in times)
 
 
-_bench = cache(Bench)
+def _binary(kernel: tuple[tirk.Problem, str]) -> Binary:
+    return build_of(tirk.build(*kernel)).shown.binary
 
 
-def _task(entries: list[Entry]) -> list[Any]:
-    """Compiling and loading stay outside the lock, so that all workers but one are at that."""
-    binaries: dict[tirk.Problem, dict[str, Binary | None]] = defaultdict(dict)
-    with driver.gpu() as gpu, torch.cuda.stream(torch.cuda.ExternalStream(method.stream())):
-        for schedule, problems in entries:
-            binary = None
-            if schedule != BASELINE:
-                try:
-                    binary = build_of(tirk.build(problems[0], schedule)).shown.binary
-                except tirk.ScheduleError as refusal:
-                    print(f"{schedule} is refused for {problems[0]}: {refusal}", file=sys.stderr)
-                    continue
-                launch.resident(binary, gpu)
-            for problem in problems:
-                binaries[problem][schedule] = binary
-        with tirk.gpu_lock():
-            signal.alarm(HUNG_SECONDS)  # ends the process, or the lock would stop all the others
-            rows = [row for each in binaries.items() for row in _bench().race(*each)]
-            signal.alarm(0)
-    return rows
+def timings(plan: dict[tirk.Problem, list[str]]) -> Iterator[Any]:
+    """A row for each problem and schedule. Other processes only compile: they would add noise."""
 
+    def kernel(problem: tirk.Problem, schedule: str) -> tuple[tirk.Problem, str]:
+        return replace(problem, shape=(1024, 1024, 1024)), schedule
 
-def timings(plan: Iterable[tuple[tirk.Problem, str]]) -> Iterator[Any]:
-    """A row for each problem and schedule."""
-    kernels: dict[Any, list[tirk.Problem]] = defaultdict(list)
-    for problem, schedule in plan:
-        kernels[replace(problem, shape=(1, 1, 1)), schedule].append(problem)
-    entries = [(schedule, problems) for (_, schedule), problems in kernels.items()]
-    tasks = [entries[n : n + KERNELS_A_TASK] for n in range(0, len(entries), KERNELS_A_TASK)]
-    with Workers(max(len(os.sched_getaffinity(0)) - 1, 1), seconds_per_task=None) as workers:
-        for task, rows in zip(tasks, workers.map(_task, tasks), strict=True):
-            if isinstance(rows, Lost):
-                print(f"lost {[each for each, _ in task]}: {rows.reason}", file=sys.stderr)
-            else:
-                yield from rows
+    kernels = list(dict.fromkeys(kernel(each, spec) for each in plan for spec in plan[each]))
+    jobs = max(len(os.sched_getaffinity(0)) - 2, 1)
+    with Workers(jobs) as workers, ThreadPoolExecutor(jobs) as threads:
+
+        def loaded(each: tuple[tirk.Problem, str]) -> Binary | Lost:
+            (binary,) = workers.map(_binary, [each])
+            if isinstance(binary, Binary):
+                with driver.gpu() as gpu:
+                    launch.resident(binary, gpu)
+            return binary
+
+        built = {each: threads.submit(loaded, each) for each in kernels}
+        with driver.gpu(), tirk.gpu_lock():
+            torch.cuda.set_stream(torch.cuda.ExternalStream(method.stream()))
+            bench = Bench()
+            for problem, schedules in plan.items():
+                binaries: dict[str, Binary | None] = {BASELINE: None}
+                for schedule in schedules:
+                    if isinstance(binary := built[kernel(problem, schedule)].result(), Lost):
+                        print(f"{schedule} fails for {problem}: {binary.reason}", file=sys.stderr)
+                    else:
+                        binaries[schedule] = binary
+                yield from bench.race(problem, binaries)
 
 
 def main(dtype: str, seed: str, count: str) -> None:
-    arch, plan = backends.default_arch(), []
+    arch, plan = backends.default_arch(), {}
     for each in drawn(int(seed), int(count), tirk.Problem(dtype=dtype).dtype.bits):
         problem = tirk.Problem(dtype=dtype, layout=each.layout, shape=each.shape, arch=arch)
         ranked = choose.ranked(problem, arch, driver.gpu().sm_count)[:CANDIDATES]
-        plan += [(problem, spec) for spec in (BASELINE, *(choice.spec for choice in ranked))]
+        plan[problem] = [choice.spec for choice in ranked]
     csv.writer(sys.stdout).writerows(timings(plan))
 
 

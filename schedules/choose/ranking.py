@@ -30,11 +30,12 @@ _HEIGHTS = (
     *range(256, 1024, 32),
     *(*range(1024, 3072, 64), *range(3072, 12289, 256)),
 )
-_OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5)
-# M is mostly near N, or else a few tokens for a wide layer. Other heights count this much.
-_NEAR, _FEW_TOKENS, _WIDE_LAYER, _UNUSUAL = 4, 256, 2048, 0.1
-# M equal to N counts as so many octaves.
-_SQUARE = 4
+# Powers of two are far commoner than their neighbours.
+_OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5) + 0.25 * (np.log2(_HEIGHTS) % 1 == 0)
+# M is mostly near N, or else a few tokens for a wide layer.
+_NEAR, _FEW_TOKENS, _WIDE_LAYER = 4, 256, 2048
+# Beside an octave near N: what one of tokens counts, what any other does, and M equal to N.
+_TOKENS, _UNUSUAL, _SQUARE = 0.3, 0.025, 1
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.
 _LONG_WAVES, _MARGIN = 3, 0.97
@@ -142,8 +143,9 @@ class Ranking:
 def _few(problem: Problem, arch: Arch, sm_count: int) -> list[int]:
     n = problem.shape[1]
     heights = np.array([*_HEIGHTS, n])
-    is_usual = (heights * _NEAR >= n) & (heights <= n * _NEAR)
-    is_usual |= (heights <= _FEW_TOKENS) & (n >= _WIDE_LAYER)
-    weights = np.append(_OCTAVES, _SQUARE) * np.where(is_usual, 1, _UNUSUAL)
+    is_near = (heights * _NEAR >= n) & (heights <= n * _NEAR)
+    are_tokens = (heights <= _FEW_TOKENS) & (n >= _WIDE_LAYER)
+    weights = np.select([is_near, are_tokens], [1, _TOKENS], _UNUSUAL)
+    weights = weights * np.append(_OCTAVES, _SQUARE)
     scores = Ranking(problem, arch, sm_count, heights[:, None]).scores
     return shortlist(scores, weights, MOST_KERNELS, [0])

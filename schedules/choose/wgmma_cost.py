@@ -6,7 +6,8 @@ for what it is the cost of. A line is 128 bytes of one of a tile's rows.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ Constants = Mapping[str, Any]
 _RESULTS_PER_CYCLE = 32
 # A finished tile of more bytes can't wait in registers beside the next one's sums.
 _MOST_DEFERRED_BYTES = 64 * 1024
+# The rows of tiles in a band, as the recipe has them.
+_BAND = 8
+# How much an overlapped launch suffers from an uneven spread, by its CTAs for each SM.
+_UNEVENNESS = (0.5, 0.58, 0.68, 0.9), (0, 1, 1, 0)
 
 
 def estimate(work: Work, tiling: Tiling, sm_count: int, c: Constants) -> tuple[Any, dict[str, Any]]:
@@ -37,28 +42,124 @@ def estimate(work: Work, tiling: Tiling, sm_count: int, c: Constants) -> tuple[A
     ctas, sms = tiling.ctas(work), usable_sms(sm_count, tiling.cluster_size)
     turns = np.where(tiling.stream_k, np.maximum(ctas / sms, 1), ceil_div(ctas, sms))
     waves = np.where(tiling.stream_k, turns, ceil_div(ctas, sms * tiling.per_sm))
-    limits = _panel_limits(work, tiling, ctas / turns / sm_count, turns / waves, waves, c)
+    sides = _sides(work, tiling, c)
+    limits = _panel_limits(work, tiling, sides, ctas / turns / sm_count, turns / waves, c)
     panels = waves * tiling.steps(work) * tiling.panels
     store, between = _stores(work, tiling, c)
     busy = panels * overlapped(c["step_power"], *limits.values()) + (waves - 1) * between
 
     written = work.results * work.result_bytes * c["written_byte"]
-    streaming = (work.read_bytes + written) * c["dram_byte"]
-    cycles = overlapped(c["dram_power"], busy, streaming) + store + _fixed(work, tiling, c)
-    return cycles, {name: panels * time for name, time in limits.items()} | {"DRAM": streaming}
+    uneven = np.interp(ctas / sms, *_UNEVENNESS) * tiling.overlaps(work, sm_count)
+    whole = {
+        "DRAM": (work.read_bytes + written) * c["dram_byte"] * (1 + c["uneven"] * uneven),
+        "the link between L2's halves": sum(side.crossing(c) for side in sides)
+        * (work.depth * c["crossing_byte"] * work.batch),
+    }
+    cycles = overlapped(c["dram_power"], busy, *whole.values()) + store + _fixed(work, tiling, c)
+    return cycles, {name: panels * time for name, time in limits.items()} | whole
+
+
+@dataclass(frozen=True)
+class _Side:
+    """An operand with `size` rows, of which a tile takes so many `lines`.
+
+    So many CTAs of a cluster are `in_line` along it, and so many `sharers` fetch a tile together.
+    It has `readers` tiles of the other operand. Outside a cluster, L2 serves neighbouring CTAs that
+    want one tile as one. So its reads are `merged`, from 0 to 1, by how near its readers are.
+    """
+
+    size: Count
+    lines: Count
+    pitch: Count
+    in_line: Count
+    sharers: Count
+    readers: Count
+    merged: Count
+    extra_cost: Count
+
+    @property
+    def tiles(self) -> Count:
+        return ceil_div(self.size, self.lines)
+
+    def fetching(self, load: Count, c: Constants) -> Any:
+        """TMA's cycles for a panel. It is slow to fill in the rows past the array's edge."""
+        own = np.minimum(self.lines, self.size) * self._share(c, "tma") * c["tma_line"]
+        missing = -self.size % self.lines * c["missing_line"] * load / self.tiles
+        # A CTA that only fills up its cluster has no other rows, and its peers wait for it.
+        missing = missing + c["idle_line"] * self.lines * (self.tiles % self.in_line > 0)
+        return own + missing / self.sharers + c["shared_line"] * self.lines * (self.sharers > 1)
+
+    def served(self, c: Constants) -> Any:
+        """The lines that L2 sends a CTA for a panel."""
+        merged = c["merged"] * self.merged * (self.pitch % ROW_BYTES == 0)
+        return self.size / self.tiles * self._share(c, "l2") / (1 + merged)
+
+    def crossing(self, c: Constants) -> Any:
+        """The rows that some reader needs in the half of L2 that doesn't own them."""
+        others = (ceil_div(self.readers, self.sharers) - 1) / (1 + c["near"] * self.merged)
+        return self.size * (1 - 0.5 ** np.minimum(1 + others, 30))
+
+    def _share(self, c: Constants, kind: str) -> Any:
+        """A row that starts inside a cache line touches two of them."""
+        alignment = np.gcd(self.pitch, ROW_BYTES)
+        slowdown = 1 + sum(c[f"{kind}_at_{size}"] * (alignment == size) for size in (64, 32, 16))
+        return slowdown * (1 + self.extra_cost) / self.sharers
+
+
+def _sides(work: Work, tiling: Tiling, c: Constants) -> tuple[_Side, _Side]:
+    """The operand of the tile's rows, and that of its columns."""
+    rows, columns, down, across = tiling.rows, tiling.columns, tiling.down, tiling.across
+    m, n = tiling.oriented(work.m, work.n)
+    pitches = tiling.oriented(work.a_pitch, work.b_pitch)
+    _, is_k_major = tiling.oriented(work.a_is_k_major, work.b_is_k_major)
+    high, wide = ceil_div(m, rows), ceil_div(n, columns)
+
+    def merged(readers: Count, apart: Count) -> Any:
+        in_step = (tiling.cluster_size == 1) / (1 + c["drift"] * tiling.persist)
+        return (readers > 1) * in_step / apart ** c["distance_power"]
+
+    of_rows = merged(wide, np.where(tiling.row_by_row, 1, np.minimum(high, _BAND)))
+    of_columns = merged(high, np.where(tiling.row_by_row, wide, 1))
+    narrow = c["narrow_panels"] * (~is_k_major & (columns % PANEL_COLUMNS > 0))
+    return (
+        _Side(m, rows, pitches[0], down, across, wide, of_rows, 0),
+        _Side(n, columns, pitches[1], across, down, high, of_columns, narrow),
+    )
+
+
+def _panel_limits(
+    work: Work, tiling: Tiling, sides: Sequence[_Side], load: Count, together: Count, c: Constants
+) -> dict[str, Any]:
+    """The cycles that each part of the GPU needs for 128 bytes of K.
+
+    `load` is the share of the SMs that are busy, each with so many CTAs `together`.
+    """
+    rows, columns = tiling.rows, tiling.columns
+    tensor = rows * columns / _RESULTS_PER_CYCLE * (1 + c["promotion"] * work.promotes)
+    tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
+    served = sum(side.served(c) for side in sides) * load ** c["load_power"] * c["l2_line"]
+    latency = c["latency_load"] * load + c["latency_line"] * (rows + columns) * tiling.panels
+    return {
+        "the tensor cores": together * tensor,
+        "shared memory": together * (rows + columns * rows / WGMMA_ROWS) * c["read_line"],
+        "L2": together * served,
+        "TMA": together * sum(side.fetching(load, c) for side in sides),
+        "latency": latency / ((tiling.stages - 1) * tiling.panels),
+        "each step's fixed cost": c["step"] / tiling.panels,
+    }
 
 
 def _fixed(work: Work, tiling: Tiling, c: Constants) -> Any:
-    area, first_stage = tiling.rows * tiling.columns, (tiling.rows + tiling.columns) * tiling.panels
+    area = tiling.rows * tiling.columns
     second_launch = c["second_launch"] + c["stored_sum"] * tiling.split * work.results
     return (
         c["launch"]
-        + c["first_line"] * first_stage
+        + c["stage"] * tiling.stages
         + c["no_overlap"] * tiling.is_recipe
         + c["persist"] * tiling.persist
         + c["cluster"] * (tiling.cluster_size > 1)
-        + c["square_cluster"] * ((tiling.down > 1) & (tiling.across > 1))
-        + c["exchanged_sum"] * area * tiling.in_cluster
+        + c["peer"] * (tiling.cluster_size - 1)
+        + c["exchanged_sum"] * area * (1 - 1 / tiling.split) * tiling.in_cluster
         + c["streamed_sum"] * area * tiling.stream_k
         + second_launch * tiling.in_workspace
     )
@@ -69,75 +170,11 @@ def _stores(work: Work, tiling: Tiling, c: Constants) -> tuple[Any, Any]:
     size = (
         tiling.rows * tiling.columns * np.where(tiling.in_workspace, SUM_BYTES, work.result_bytes)
     )
-    pitch = work.n * work.result_bytes
-    by_threads = tiling.stores_by_threads(work.result_bytes) | (pitch % 16 > 0)
-    slowdown = 1 + np.where(by_threads, c["by_threads"], c["turned"] * tiling.swap)
-    store = size * c["stored_byte"] * slowdown * (1 + c["store_off_line"] * (pitch % ROW_BYTES > 0))
+    by_threads = tiling.stores_by_threads(work.result_bytes) | (work.n * work.result_bytes % 16 > 0)
+    store = (
+        size * c["stored_byte"] * (1 + by_threads * (c["by_threads"] + c["turned"] * tiling.swap))
+    )
+    store = store + np.where(by_threads, c["thread_store"], c["piece"] * tiling.pieces)
     defers = tiling.persist & (size <= _MOST_DEFERRED_BYTES) & ~by_threads
     between = c["tile"] + ~tiling.persist * c["new_cta"] + ~defers * store * c["undeferred"]
     return store, between
-
-
-def _slowdown(pitch: Count, c: Constants, kind: str) -> Any:
-    """A row that starts inside a cache line touches two of them."""
-    sizes = 64, 32, 16
-    alignment = np.gcd(pitch, ROW_BYTES)
-    return 1 + sum(c[f"{kind}_at_{size}"] * (alignment == size) for size in sizes)
-
-
-def _panel_limits(
-    work: Work, tiling: Tiling, load: Count, together: Count, waves: Count, c: Constants
-) -> dict[str, Any]:
-    """The cycles that each part of the GPU needs for 128 bytes of K.
-
-    `load` is the share of the SMs that are busy, each with so many CTAs `together`.
-    """
-    rows, columns, down, across = tiling.rows, tiling.columns, tiling.down, tiling.across
-    m, n = tiling.oriented(work.m, work.n)
-    rows_are_k_major, is_k_major = tiling.oriented(work.a_is_k_major, work.b_is_k_major)
-    # A cluster's CTAs each fetch a share of the tiles that they have in common.
-    row_share = (1 / across + c["multicast"] * (across > 1)) * (
-        1 + c["transposed"] * ~rows_are_k_major
-    )
-    column_share = 1 / down + c["multicast"] * (down > 1)
-    column_share = column_share * (
-        1 + c["narrow_panels"] * (~is_k_major & (columns % PANEL_COLUMNS > 0))
-    )
-
-    def lines(kind: str, of_rows: Count, of_columns: Count) -> Any:
-        slowdowns = tiling.oriented(*(_slowdown(x, c, kind) for x in (work.a_pitch, work.b_pitch)))
-        return of_rows * (row_share * slowdowns[0]) + of_columns * (column_share * slowdowns[1])
-
-    tensor = rows * columns / _RESULTS_PER_CYCLE * (1 + c["promotion"] * work.promotes)
-    tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
-    # A short step hides less of the wait for a cluster's other CTAs.
-    is_short = (rows <= 2 * WGMMA_ROWS) & (columns < 256)
-    tensor = tensor + c["peer_stall"] * (down * across > 1) * is_short
-    fetched = lines("tma", np.minimum(rows, m), np.minimum(columns, n)) * c["tma_line"]
-    fetched = fetched + (rows * (across > 1) + columns * (down > 1)) * c["shared_line"]
-    fetched = fetched + _past_edges(m, n, tiling, load, waves, c)
-    served = lines("l2", m / ceil_div(m, rows), n / ceil_div(n, columns)) * load * c["l2_line"]
-    latency = c["latency"] + c["latency_line"] * (rows + columns) * tiling.panels
-    latency = latency + c["latency_peer"] * (down * across - 1) + c["latency_load"] * load
-    return {
-        "the tensor cores": together * tensor,
-        "shared memory": together * ((rows + columns) * c["filled_line"]),
-        "L2": together * served,
-        "TMA": together * fetched,
-        "latency": latency / ((tiling.stages - 1) * tiling.panels),
-        "each step's fixed cost": c["step"] / tiling.panels,
-    }
-
-
-def _past_edges(m: Count, n: Count, tiling: Tiling, load: Count, waves: Count, c: Constants) -> Any:
-    """The cycles that TMA needs in a panel to fill in the rows past the arrays' edges."""
-
-    def side(size: Count, tile: Count, in_cluster: Count) -> Any:
-        tiles, missing = ceil_div(size, tile), -size % tile
-        # They slow every CTA by their mean number, and the last tile's more.
-        shared, own = c["missing_line"] * load / tiles, c["edge_line"] * (tiles > 1) / waves
-        # A CTA that only fills up its cluster has no other rows, and its peers wait for it.
-        return missing * (shared + own) + c["idle_line"] * tile * (tiles % in_cluster > 0)
-
-    down, across = tiling.down, tiling.across
-    return side(m, tiling.rows, down) / across + side(n, tiling.columns, across) / down

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from intrinsics.archs import Arch
-from intrinsics.descriptors import LINES
 from intrinsics.dtypes import TF32, TF32X3
 
 from .. import resources
@@ -18,27 +17,30 @@ from ..cost import NARROW, ROW_BYTES, SUM_BYTES, WGMMA_ROWS, Count, Work, ceil_d
 from ..problem import Problem
 
 _WIDTHS = {
-    64: (8, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 160, 192, 256),
-    128: (8, 16, 32, 48, 64, *range(80, 128, 8), *range(128, 257, 16)),
-    192: (64, 96, 112, 128, 144, 160, 176, 192),
-    256: (112, 128, 144, 160, 176, 192),
+    64: (*range(8, 128, 8), 128, 160, 192),
+    128: (*range(8, 128, 8), *range(128, 257, 16)),
+    192: (64, 80, 96, 104, *range(112, 193, 16)),
+    256: (*range(112, 193, 16),),
 }
-_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
+_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _PARTS_IN_CLUSTER, _PARTS_IN_WORKSPACE = (2, 3, 4, 8), (4, 8, 16, 32, 64, 128)
-_SPLIT_IN_WORKSPACE = ((64, 16), (64, 64), (128, 64), (128, 128))
+_SPLIT_IN_WORKSPACE = ((64, 16), (64, 64), (128, 128))
 _STREAMED = ((128, 256), (256, 128), (128, 192))
-_LEAST_STAGES, _MOST_STAGES, _LEAST_STEPS = 3, 8, 2
+_LEAST_STAGES, _MOST_STAGES, _LEAST_STEPS = 3, 16, 2
 # The largest tile that leaves registers for more than its sums.
 _ROOMY = 128 * 256
-# Where overlap lost on an H200, in CTAs for each SM. Past one wave, only one shape was timed.
-_UNEVEN_WAVES, _UNEVEN_SPLIT_WAVES = ((0.47, 0.8), (1.01, 1.5)), ((0.47, 0.7),)
+_STAGGERED_COLUMNS, _STAGGERED_STEPS = 104, 72
+# A launch that starts early takes the SMs that the one before it left free. With these numbers of
+# CTAs for each SM that it can use, only some fit there, and it runs up to a quarter slower.
+_UNEVEN_WAVES = ((0.52, 0.8), (1.01, 1.5))
 
 
 @dataclass(frozen=True)
 class Tiling:
     """With `swap` it tiles the transposed work. A stage is so many `panels` of 128 bytes deep.
 
-    A cluster is `down` by `across` CTAs, unless it sums the parts of a `split`.
+    A cluster is `down` by `across` CTAs, unless it sums the parts of a `split`. Tiles are taken in
+    bands, or else `row_by_row`. TMA stores one in so many `pieces`.
     """
 
     rows: Count
@@ -53,6 +55,8 @@ class Tiling:
     per_sm: Count = 1
     panels: Count = 1
     stages: Count = 0
+    row_by_row: Count = False
+    pieces: Count = 1
     is_recipe: Count = False
 
     def oriented(self, for_a: Count, for_b: Count) -> tuple[Count, Count]:
@@ -76,6 +80,18 @@ class Tiling:
 
     def steps(self, work: Work) -> Count:
         return ceil_div(ceil_div(work.depth, ROW_BYTES * self.panels), self.split)
+
+    def overlaps(self, work: Work, sm_count: int) -> Count:
+        """It is judged for a few tokens, so that the tiling stays one kernel for every M."""
+        waves = self.ctas(replace(work, m=1)) / usable_sms(sm_count, self.cluster_size)
+        is_uneven = np.any([(low <= waves) & (waves < high) for low, high in _UNEVEN_WAVES], axis=0)
+        return self.persist | ~is_uneven
+
+    def staggers(self, work: Work) -> bool:
+        """It hides part of one store and slightly slows each step, so few wide steps gain."""
+        is_wide = self.rows > WGMMA_ROWS and self.columns >= _STAGGERED_COLUMNS
+        is_short = self.split == 1 and self.steps(work) <= _STAGGERED_STEPS
+        return bool(is_wide and is_short and not self.persist)
 
     def stores_by_threads(self, result_bytes: Count) -> Count:
         is_small = self.in_cluster & (self.rows * self.columns <= WGMMA_ROWS * NARROW * self.split)
@@ -123,19 +139,20 @@ def _candidates(arch: Arch, result_bytes: int, is_tf32: bool, promotes: bool) ->
     own = Tiling(256, 128, across=2) if promotes else Tiling(128, 256, down=2, stream_k=is_tf32)
     tiles = [(rows, columns) for rows, widths in _WIDTHS.items() for columns in widths]
     every = [
-        _with_stages(each, arch, result_bytes)
+        staged
         for (rows, columns), swap in product(tiles, (False, True))
         for each in _arrangements(Tiling(rows, columns, swap))
+        for staged in _with_stages(each, arch, result_bytes)
     ]
     fitting = (each for each in every if each.stages >= _LEAST_STAGES)
-    return replace(own, persist=True, stages=4, is_recipe=True), *fitting
+    pieces, _ = resources.store_pieces(own.rows, own.columns, result_bytes)
+    return replace(own, persist=True, stages=4, pieces=pieces, is_recipe=True), *fitting
 
 
 def _arrangements(plain: Tiling) -> list[Tiling]:
     tile, found = (plain.rows, plain.columns), []
     for down, across in _CLUSTERS:
-        # A cluster divides the tiles that it shares, and L2 keeps up with narrow ones.
-        if plain.columns % (LINES * down) == 0 and (plain.columns > NARROW or down == 1):
+        if plain.columns > NARROW or down == 1:  # L2 keeps up with narrow tiles
             shared = replace(plain, down=down, across=across)
             found.append(shared)
             if down * across <= 2:
@@ -147,19 +164,22 @@ def _arrangements(plain: Tiling) -> list[Tiling]:
         found += [replace(plain, split=parts, in_cluster=True) for parts in _PARTS_IN_CLUSTER]
     if tile in _SPLIT_IN_WORKSPACE and not plain.swap:  # the second launch would read across rows
         found += [replace(plain, split=parts) for parts in _PARTS_IN_WORKSPACE]
-    return found
+    return [*found, replace(plain, row_by_row=True)]
 
 
-def _with_stages(tiling: Tiling, arch: Arch, result_bytes: int) -> Tiling:
-    """A small tile's stages are twice as deep, since each step has a fixed cost."""
+def _with_stages(tiling: Tiling, arch: Arch, result_bytes: int) -> list[Tiling]:
+    """A small tile's stages may be twice as deep, since each step has a fixed cost."""
     rows, columns = tiling.rows, tiling.columns
     beside = resources.inbox_bytes(rows, columns, tiling.split) * tiling.in_cluster
     if not tiling.stores_by_threads(result_bytes):
         size = SUM_BYTES if tiling.in_workspace else result_bytes
         beside += resources.staging_bytes(rows, columns, size)
+        tiling = replace(tiling, pieces=resources.store_pieces(rows, columns, size)[0])
     fitting = resources.stages_that_fit(arch, (rows + columns) * ROW_BYTES, beside, tiling.per_sm)
-    panels = 2 if fitting * tiling.per_sm >= 2 * 4 and rows + columns <= 192 else 1
-    return replace(tiling, panels=panels, stages=min(fitting // panels, _MOST_STAGES))
+    is_small = fitting * tiling.per_sm >= 2 * 4 and rows + columns <= 192
+    is_narrow = rows + columns <= 2 * WGMMA_ROWS or columns <= NARROW
+    depths = (2,) if is_small and columns < NARROW else (1, 2) if is_small and is_narrow else (1,)
+    return [replace(tiling, panels=n, stages=min(fitting, _MOST_STAGES) // n) for n in depths]
 
 
 def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> dict[str, Any]:
@@ -189,22 +209,11 @@ def exclusions(problem: Problem, work: Work, tiling: Tiling, sm_count: int) -> d
             (tiling.split > 1) & (tiling.steps(work) < _LEAST_STEPS)
         ),
         "its parts of K would make more than one wave": (tiling.split > 1) & (waves > 1),
+        "tiles taken row by row would lose their sharing in L2": tiling.row_by_row & (waves > 1),
         "stream-K with under one wave of tiles loses their sharing in L2": (
             tiling.stream_k & (waves <= 1)
         ),
     }
-
-
-def _gains_by_overlap(problem: Problem, tiling: Tiling, sm_count: int) -> bool:
-    """A kernel for a few tokens loses by starting early if it fills only a part of the GPU.
-
-    The cause is probably that its CTAs then take whichever SMs are free, and are spread unevenly.
-    M isn't counted, so that the tiling stays one kernel for every M.
-    """
-    ctas = (problem.batch or 1) * tiling.split * ceil_div(problem.shape[1], tiling.rows)
-    ranges = _UNEVEN_SPLIT_WAVES if tiling.split > 1 else _UNEVEN_WAVES
-    is_uneven = any(low <= ctas / sm_count < high for low, high in ranges)
-    return not (tiling.swap and tiling.columns <= NARROW and not tiling.persist and is_uneven)
 
 
 def spec(problem: Problem, tiling: Tiling, sm_count: int) -> str:
@@ -213,7 +222,8 @@ def spec(problem: Problem, tiling: Tiling, sm_count: int) -> str:
     depth = (
         tiling.panels * ROW_BYTES * 8 // (32 if problem.dtype.bits == 1 else _entry_bits(problem))
     )
-    by_threads = tiling.stores_by_threads(problem.out_dtype.bits // 8)
+    work = work_of(problem)
+    by_threads = tiling.stores_by_threads(work.result_bytes)
     knobs = {
         f"tile={tiling.rows}x{tiling.columns}x{depth}": True,
         f"stages={tiling.stages}": True,
@@ -225,6 +235,9 @@ def spec(problem: Problem, tiling: Tiling, sm_count: int) -> str:
         "store=threads": by_threads,
         "by_warpgroup=on": tiling.swap and not by_threads and not tiling.in_cluster,
         "persist=off": not tiling.persist and not tiling.in_cluster,
-        "overlap=on": _gains_by_overlap(problem, tiling, sm_count),
+        "raster=1": tiling.row_by_row,
+        "stagger=on": tiling.staggers(work),
+        "evict_first=on": not tiling.persist,
+        "overlap=on": tiling.overlaps(work, sm_count),
     }
     return "wgmma:" + ",".join(knob for knob, is_set in knobs.items() if is_set)

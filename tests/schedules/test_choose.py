@@ -6,7 +6,7 @@ import pytest
 
 import tir_kernels as tirk
 from intrinsics.archs import SM_80, SM_90A
-from schedules.choose import choose, ranked, ranking, rejected
+from schedules.choose import choose, for_products, ranked, ranking, rejected
 from schedules.choose.menu import shortlist
 from schedules.recipes import resolve
 from scripts import fit_costs
@@ -43,6 +43,11 @@ def test_a_few_rows_become_the_columns_and_a_short_kernel_starts_early():
 
 def test_rows_that_straddle_cache_lines_are_fetched_less_often():
     assert knobs(1000).cluster != (1, 1)
+
+
+def test_a_large_gated_layer_keeps_its_multicast_and_starts_early():
+    chosen = resolve(for_products(tirk.Problem(shape=(4096, 14336, 4096)), 2, SM_90A, 132)).knobs
+    assert chosen.cluster == (2, 1) and chosen.overlap
 
 
 def test_only_a_deep_k_is_split():
@@ -108,7 +113,7 @@ def test_the_shortlist_drops_what_is_missed_least():
 @pytest.mark.parametrize(
     ("flags", "knob"),
     [
-        ({"shape": (128, 8192, 8192)}, "through=cluster"),
+        ({"shape": (128, 2048, 16384)}, "through=cluster"),
         ({"shape": 1000, "layout": "nn"}, "swap=on"),
         ({"shape": 8192, "dtype": "tf32"}, "stream_k=on"),
         ({"shape": 8192, "dtype": "fp64", "layout": "nn"}, "specialize=on"),
@@ -132,6 +137,11 @@ def test_three_consumers_get_only_the_stages_that_fit_beside_a_wide_result():
     problem = tirk.Problem(shape=3072, out_dtype="fp32")
     spec = next(x.spec for x in ranked(problem, SM_90A, 132) if "tile=192x192" in x.spec)
     assert "cp.async.bulk.tensor.2d.global" in tirk.build(problem, spec, arch="sm_90a").ptx
+
+
+def test_a_streamed_tile_with_wide_results_does_not_spill():
+    spec = "wgmma:tile=128x192x64,stream_k=on"
+    assert not tirk.build(tirk.Problem(out_dtype="fp32"), spec, arch="sm_90a").resources.spill_bytes
 
 
 def test_a_function_of_fixed_sizes_is_fitted_like_its_problem():

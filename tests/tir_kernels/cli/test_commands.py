@@ -106,7 +106,8 @@ def test_explain_lists_what_lost_and_why(run, monkeypatch):
     result = run("--shape 16x64x64 --arch sm_90a --explain")
     reasons = {each["schedule"]: each["reason"] for each in result["rejected"]}
     assert result["schedule"] not in reasons
-    assert "would have no tile" in reasons["wgmma:tile=128x128x64,stages=6,cluster=2x1,overlap=on"]
+    paired = "wgmma:tile=128x128x64,stages=6,cluster=2x1,overlap=on"
+    assert "would have no tile" in reasons[paired]
     assert "x the time" in reasons["wgmma"]
 
 
