@@ -60,9 +60,8 @@ def races() -> list[Race]:
     found: dict[Any, dict[str, float]] = defaultdict(dict)
     with lzma.open(TIMINGS, "rt") as file:
         for *key, schedule, back_to_back, spaced in csv.reader(file):
-            found[tuple(key)][tiling_of(schedule)] = max(
-                float(back_to_back) + BETWEEN, float(spaced)
-            )
+            worse = max(float(back_to_back) + BETWEEN, float(spaced))
+            found[tuple(key)][tiling_of(schedule)] = worse
     every, specs = [], {}
     for (card, dtype, layout, *sizes), times in found.items():
         batch, *shape = map(int, sizes)

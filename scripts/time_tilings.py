@@ -33,6 +33,7 @@ BURST_SECONDS, MOST_CALLS, BURSTS = 2e-4, 32, 2
 CANDIDATES = 24
 BASELINE = "cuBLAS"
 # The host needs this long to queue a burst, whose time would otherwise include the wait.
+# A burst for which it was too short is run again.
 HEAD_START_CYCLES = 400_000
 # The memory for operands, for results and for workspace.
 POOL_BYTES = (9 * 2**28, 2**29, 2**29)

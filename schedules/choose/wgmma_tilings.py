@@ -20,7 +20,7 @@ _WIDTHS = {
     64: (*range(8, 128, 8), 128, 160, 192),
     128: (*range(8, 128, 8), *range(128, 257, 16)),
     192: (64, 80, 96, 104, *range(112, 193, 16)),
-    256: (*range(112, 193, 16),),
+    256: (112, 128, 144, 160, 176, 192),
 }
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _PARTS_IN_CLUSTER, _PARTS_IN_WORKSPACE = (2, 3, 4, 8), (4, 8, 16, 32, 64, 128)
@@ -32,6 +32,7 @@ _ROOMY = 128 * 256
 _STAGGERED_COLUMNS, _STAGGERED_STEPS = 104, 72
 # A launch that starts early takes the SMs that the one before it left free. With these numbers of
 # CTAs for each SM that it can use, only some fit there, and it runs up to a quarter slower.
+# Past one wave, only one shape was timed.
 _UNEVEN_WAVES = ((0.52, 0.8), (1.01, 1.5))
 
 

@@ -105,6 +105,11 @@ def test_a_narrow_tile_is_stored_in_one_piece(knobs, backend):
     tirk.check(kernel, (136, 152, 72), backend=backend)
 
 
+@pytest.mark.parametrize("knobs", ["tile=128x48x64,stages=10", "tile=128x80x64,stages=8"])
+def test_where_stages_leave_no_room_for_wide_pieces_narrow_ones_serve(knobs, backend):
+    tirk.check(built(f"{knobs},store=tma"), (136, 152, 72), backend=backend)
+
+
 @pytest.mark.parametrize("knobs", ["cluster=1x1", "cluster=1x2", "split=2,through=cluster"])
 def test_other_warps_find_the_tile_while_the_first_sets_up(knobs, backend):
     kernel = built(f"tile=64x16x32,raster=3,overlap=on,{knobs}")

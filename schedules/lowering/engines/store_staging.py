@@ -48,14 +48,21 @@ class Staging:
 
     @classmethod
     def of(
-        cls, launch: Stmt, work: Distributed, origin: Expr, view: View | None, is_turned: bool
+        cls,
+        launch: Stmt,
+        work: Distributed,
+        origin: Expr,
+        view: View | None,
+        is_turned: bool,
+        is_lean: bool,
     ) -> Staging:
+        """One that `is_lean` has equal pieces however narrow they are, and so takes less room."""
         output, columns = work.op.store.buffer, int(work.held.buffer.shape[1])
         itemsize = ir.itemsize(output)
         swizzle = resources.widest_swizzle(columns * itemsize)
         if view is not None:
             swizzle = _widest_box(view, origin, swizzle)
-        elif str(output.dtype) in PACKED_TYPES:
+        elif str(output.dtype) in PACKED_TYPES and not is_lean:
             swizzle = resources.piece_bytes(columns, itemsize)
         width, team = (swizzle or ALIGNMENT) // itemsize, WARP
         if marks.BY_WARPGROUP in work.op.stmt.annotations:

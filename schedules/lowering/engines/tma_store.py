@@ -52,7 +52,7 @@ def store_by_tma(func: tirx.PrimFunc, arch: Arch) -> tirx.PrimFunc:
             if view is None and may_be_unaligned(func, output):
                 continue
             if asked == marks.TMA:
-                by_tma = _lower(launch, loop, work, view)
+                by_tma = _lower(launch, loop, work, view, arch)
             else:
                 by_tma = _lower_if_able(launch, loop, work, view, arch)
             if by_tma is not None:
@@ -70,7 +70,7 @@ def _lower_if_able(
     if not arch.has_tma or not ir.has_dense_rows(work.op.store.buffer):
         return None
     try:
-        lowered = _lower(launch, loop, work, view)
+        lowered = _lower(launch, loop, work, view, arch)
     except ScheduleError:
         if marks.BY_WARPGROUP in loop.annotations:
             raise
@@ -78,7 +78,14 @@ def _lower_if_able(
     return lowered if fits(lowered, arch) else None
 
 
-def _lower(launch: Stmt, loop: Stmt, work: Distributed, view: View | None) -> Stmt:
+def _lower(launch: Stmt, loop: Stmt, work: Distributed, view: View | None, arch: Arch) -> Stmt:
+    roomy = _in_pieces(launch, loop, work, view, is_lean=False)
+    return roomy if fits(roomy, arch) else _in_pieces(launch, loop, work, view, is_lean=True)
+
+
+def _in_pieces(
+    launch: Stmt, loop: Stmt, work: Distributed, view: View | None, is_lean: bool
+) -> Stmt:
     output, origin = work.op.store.buffer, output_origin(work.op, work.row, work.column)
     is_turned = origin is None and str(output.dtype) in PACKED_TYPES
     if is_turned and view is None:
@@ -89,7 +96,7 @@ def _lower(launch: Stmt, loop: Stmt, work: Distributed, view: View | None) -> St
             ' unless they are of 16 bits; use copy="threads"'
         )
     thread = launches.thread_index(launch)
-    store = Staging.of(launch, work, origin, view, is_turned)
+    store = Staging.of(launch, work, origin, view, is_turned, is_lean)
     results, finish = _finish(work, origin, thread, is_turned)
     piece = ir.index("piece")
     body = store.piece(piece, results)

@@ -105,18 +105,14 @@ def _bands(
         tirx.Bind(band_rows, tirx.min(height, rows - band * height)),
         tirx.Bind(column, its_column),
     ]
-    return (
-        binds,
-        band * height + in_column,
-        tirx.Select(band % 2 == 0, column, columns - 1 - column),
-    )
+    row = band * height + in_column
+    return binds, row, tirx.Select(band % 2 == 0, column, columns - 1 - column)
 
 
 def _quotient(number: Expr, divisor: Expr) -> Expr:
     """Of two that aren't negative."""
-    return tirx.truncdiv(number.astype("uint32"), ir.const(divisor).astype("uint32")).astype(
-        "int32"
-    )
+    unsigned = (ir.const(each).astype("uint32") for each in (number, divisor))
+    return tirx.truncdiv(*unsigned).astype("int32")
 
 
 def persist_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:
