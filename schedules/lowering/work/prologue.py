@@ -19,9 +19,9 @@ def locate_early(launch: Stmt) -> Stmt:
 
     That warp finds it later, while the first load is on its way.
     """
-    threads = launches.thread_loop(launch)
-    *prologue, work = ir.statements(threads.body)
-    steps = ir.statements(work.body)
+    (work,), threads = launches.sections(launch, marks.WORK), launches.thread_loop(launch)
+    whole, steps = ir.statements(threads.body), ir.statements(work.body)
+    prologue = list(takewhile(lambda stmt: not stmt.same_as(work), whole))
     later = {bind.var for bind in ir.find(threads, tirx.Bind)}
 
     def can_lead(stmt: Stmt) -> bool:
@@ -44,6 +44,7 @@ def locate_early(launch: Stmt) -> Stmt:
         tirx.IfThenElse(is_first_warp, leader, locate),
         _after_set_up(prologue),
         launches.section(marks.WORK, ir.when(is_first_warp, locate), ir.substitute(rest, found)),
+        whole[len(prologue) + 1 :],
     )
     return ir.swap(launch, threads, ir.with_body(threads, *body))
 
