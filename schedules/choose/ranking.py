@@ -39,6 +39,8 @@ _TOKENS, _UNUSUAL, _SQUARE = 0.3, 0.025, 1
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.
 _LONG_WAVES, _MARGIN = 3, 0.97
+# Short bursts also hide that several waves of wide tiles lose this much with no multicast.
+_WIDE_TILE, _UNSHARED = 128 * 96, 1.06
 # The stored timings of wgmma all have 16-bit results. For others the model is trusted less.
 _UNTIMED_MARGIN = 0.9
 
@@ -84,6 +86,9 @@ class Ranking:
         self._cycles, self._limits = model.estimate(work, every, sm_count, constants()[model.name])
         self._rules = model.tilings.exclusions(problem, work, every, sm_count)
         self.scores = np.where(reduce(np.logical_or, self._rules.values()), np.inf, self._cycles)
+        if model is WGMMA:
+            is_unshared = (every.cluster_size == 1) & (every.rows * every.columns >= _WIDE_TILE)
+            self.scores *= np.where(is_unshared & (self._ctas > sm_count), _UNSHARED, 1)
         is_long = self._ctas[..., 0] >= _LONG_WAVES * sm_count
         margin = _UNTIMED_MARGIN if model is WGMMA and work.result_bytes != 2 else _MARGIN
         self.scores[..., 0] = self._cycles[..., 0] * np.where(is_long, margin, 1)

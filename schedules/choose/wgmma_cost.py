@@ -137,6 +137,7 @@ def _panel_limits(
     rows, columns = tiling.rows, tiling.columns
     tensor = rows * columns / _RESULTS_PER_CYCLE * (1 + c["promotion"] * work.promotes)
     tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
+    tensor = tensor * (1 + c["large_cluster"] * (tiling.down * tiling.across > 4))
     served = sum(side.served(c) for side in sides) * load ** c["load_power"] * c["l2_line"]
     latency = c["latency_load"] * load + c["latency_line"] * (rows + columns) * tiling.panels
     return {

@@ -50,6 +50,11 @@ def test_a_large_gated_layer_keeps_its_multicast_and_starts_early():
     assert chosen.cluster == (2, 1) and chosen.overlap
 
 
+@pytest.mark.parametrize("shape", [(4224, 2560, 7168), (2560, 5760, 3584), (5888, 11776, 6272)])
+def test_several_waves_of_wide_tiles_are_multicast(shape):
+    assert knobs(shape).cluster != (1, 1)
+
+
 def test_only_a_deep_k_is_split():
     assert knobs((128, 128, 65536)).split > 1
     assert knobs((128, 128, 256)).split == 1
