@@ -171,10 +171,13 @@ def _stores(work: Work, tiling: Tiling, c: Constants) -> tuple[Any, Any]:
     size = (
         tiling.rows * tiling.columns * np.where(tiling.in_workspace, SUM_BYTES, work.result_bytes)
     )
-    by_threads = tiling.stores_by_threads(work.result_bytes) | (work.n * work.result_bytes % 16 > 0)
-    store = (
-        size * c["stored_byte"] * (1 + by_threads * (c["by_threads"] + c["turned"] * tiling.swap))
-    )
+    is_ragged = work.n * work.result_bytes % 16 > 0
+    by_threads = tiling.stores_by_threads(work.result_bytes) | is_ragged
+    # Threads store pairs along the tile's rows, unless the result's rows don't allow that. Single
+    # elements lie closer together in a swapped tile.
+    is_scattered = tiling.swap != is_ragged
+    slowdown = 1 + by_threads * (c["by_threads"] + c["turned"] * is_scattered)
+    store = size * c["stored_byte"] * slowdown
     store = store + np.where(by_threads, c["thread_store"], c["piece"] * tiling.pieces)
     defers = tiling.persist & (size <= _MOST_DEFERRED_BYTES) & ~by_threads
     between = c["tile"] + ~tiling.persist * c["new_cta"] + ~defers * store * c["undeferred"]

@@ -55,6 +55,10 @@ def test_several_waves_of_wide_tiles_are_multicast(shape):
     assert knobs(shape).cluster != (1, 1)
 
 
+def test_a_result_whose_rows_are_odd_is_stored_from_swapped_tiles():
+    assert knobs((4095, 4097, 4099)).swap
+
+
 def test_only_a_deep_k_is_split():
     assert knobs((128, 128, 65536)).split > 1
     assert knobs((128, 128, 256)).split == 1
