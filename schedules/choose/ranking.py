@@ -34,7 +34,7 @@ _HEIGHTS = (
 _OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5) + 0.25 * (np.log2(_HEIGHTS) % 1 == 0)
 # M is mostly near N, or else a few tokens for a wide layer.
 _NEAR, _FEW_TOKENS, _WIDE_LAYER = 4, 256, 2048
-# Beside an octave near N: what one of tokens counts, what any other does, and M equal to N.
+# Weights, where an octave near N has 1: an octave of tokens, any other octave, and M equal to N.
 _TOKENS, _UNUSUAL, _SQUARE = 0.3, 0.025, 1
 # A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
 # once that has so many waves, another must win by the margin.

@@ -63,9 +63,9 @@ def estimate(work: Work, tiling: Tiling, sm_count: int, c: Constants) -> tuple[A
 class _Side:
     """An operand with `size` rows, of which a tile takes so many `lines`.
 
-    So many CTAs of a cluster are `in_line` along it, and so many `sharers` fetch a tile together.
-    It has `readers` tiles of the other operand. Outside a cluster, L2 serves neighbouring CTAs that
-    want one tile as one. So its reads are `merged`, from 0 to 1, by how near its readers are.
+    A cluster spans `in_line` of its tiles, and `sharers` CTAs multicast each one. In all, `readers`
+    CTAs need a tile. Without a cluster, L2 seems to serve neighbours' equal reads as one, and
+    `merged`, from 0 to 1, says how far that holds.
     """
 
     size: Count

@@ -52,7 +52,7 @@ def store_by_tma(func: tirx.PrimFunc, arch: Arch) -> tirx.PrimFunc:
             if view is None and may_be_unaligned(func, output):
                 continue
             if asked == marks.TMA:
-                by_tma = _lower(launch, loop, work, view, arch)
+                by_tma, _ = _lower(launch, loop, work, view, arch)
             else:
                 by_tma = _lower_if_able(launch, loop, work, view, arch)
             if by_tma is not None:
@@ -70,17 +70,23 @@ def _lower_if_able(
     if not arch.has_tma or not ir.has_dense_rows(work.op.store.buffer):
         return None
     try:
-        lowered = _lower(launch, loop, work, view, arch)
+        lowered, has_room = _lower(launch, loop, work, view, arch)
     except ScheduleError:
         if marks.BY_WARPGROUP in loop.annotations:
             raise
         return None
-    return lowered if fits(lowered, arch) else None
+    return lowered if has_room else None
 
 
-def _lower(launch: Stmt, loop: Stmt, work: Distributed, view: View | None, arch: Arch) -> Stmt:
-    roomy = _in_pieces(launch, loop, work, view, is_lean=False)
-    return roomy if fits(roomy, arch) else _in_pieces(launch, loop, work, view, is_lean=True)
+def _lower(
+    launch: Stmt, loop: Stmt, work: Distributed, view: View | None, arch: Arch
+) -> tuple[Stmt, bool]:
+    """The launch with wide pieces, or else narrow ones; and whether it fits in shared memory."""
+    for is_lean in (False, True):
+        lowered = _in_pieces(launch, loop, work, view, is_lean)
+        if fits(lowered, arch):
+            return lowered, True
+    return lowered, False
 
 
 def _in_pieces(

@@ -147,7 +147,7 @@ def _by_issuer(
 def _release(barrier: Expr, thread: Expr, width: int, cluster: Cluster) -> Stmt:
     """A worker tells each CTA of the cluster that it has done with a stage.
 
-    Only its peers write there. But ptxas would work out their ranks anew between two steps' wgmmas.
+    Only some of them fill that stage, but ptxas would recompute their ranks in every step.
     """
     lane = thread % width
     if not cluster.sizes:
