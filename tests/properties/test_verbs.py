@@ -44,7 +44,7 @@ class Steps:
                 pick([(4, 8), (8, 4), (8, 4), (2, 2)]),
             ),
             "mma": ((pick([32, 64]), pick([16, 32, 64]), depth), pick([(1, 1), (2, 1), (2, 2)])),
-            "wgmma": ((pick([64, 128]), pick([32, 64]), depth), pick([(1, 1), (1, 1), (1, 2)])),
+            "wgmma": ((pick([64, 128]), pick([32, 40, 64]), depth), pick([(1, 1), (1, 1), (1, 2)])),
         }[family]
         copy, stages = pick(["threads", "cp.async", "tma", "tma"]), pick([1, 2, 2, 3, 4])
         swizzle = pick([32, 64, 128] if family == "wgmma" else [0, 0, 32, 128])
