@@ -1,5 +1,7 @@
 """The model against what a real GPU left in its registers."""
 
+import json
+import lzma
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +16,8 @@ from intrinsics.model.execution import execute
 from tir_kernels.conformance.recording import Recording, digest
 from tir_kernels.golden.form_cases import Case, cases, covering_sample
 
-PATH = Path(__file__).with_name("hopper.json")
-RECORDED = Recording.load(PATH).digests
+PATH = Path(__file__).with_name("hopper.json.xz")
+RECORDED = json.loads(lzma.decompress(PATH.read_bytes()))["digests"]
 
 
 def agrees(case):
