@@ -38,6 +38,8 @@ FORGIVEN = 0.8
 USUAL_ERROR, INERTIA = 0.06, 0.02
 # An estimate that is too low gets a slow tiling chosen, so it counts for more.
 TOO_LOW = 2
+# Over so many microseconds, wgmma's tilings differ less and their timings are quieter.
+LONG, LONG_WEIGHT = 100, 3
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Table:
         nearness = np.array([min(race.times.values()) for race in some])[self.race] / self.times
         self.counts = np.bincount(self.race)
         self.weights = nearness**2 * np.sqrt(self.counts.mean() / self.counts)[self.race]
+        self.weights *= np.where((self.times > LONG) & (model is ranking.WGMMA), LONG_WEIGHT, 1)
 
     def microseconds(self, constants: dict[str, float]) -> Any:
         own = constants | {"dram_byte": constants["dram_byte"] * self.dram}

@@ -2,7 +2,8 @@
 
 python -m scripts.time_tilings DTYPE SEED COUNT >> timings.csv
 
-A burst is far shorter than the benchmarks', so that thousands of timings take a minute.
+A timing is one burst, so that thousands take a minute. A shorter one would end before the clock
+has fallen to where a busy GPU holds it.
 """
 
 import csv
@@ -29,7 +30,9 @@ from tir_kernels.kernel import build_of
 from tir_kernels.runtime import backends, driver, launch
 from tir_kernels.runtime.workers import Lost, Workers
 
-BURST_SECONDS, MOST_CALLS, BURSTS = 2e-4, 32, 2
+BURST_SECONDS, MOST_CALLS = 3e-3, 128
+# A rest is so many times its burst, which keeps the card under its power limit.
+REST = 3
 CANDIDATES = 24
 BASELINE = "cuBLAS"
 # The host needs this long to queue a burst, whose time would otherwise include the wait.
@@ -97,26 +100,22 @@ class Bench:
         return lambda number: bound(number % len(sets))()
 
     def seconds(self, enqueue: Enqueue, guess: float) -> float:
-        """The fastest of a few bursts, whose length follows from a `guess` at one call's time."""
-        count, times = min(max(round(BURST_SECONDS / guess), 1), MOST_CALLS), []
-        head_start = HEAD_START_CYCLES
+        """A call's time in one burst, whose length follows from a `guess` at that time."""
+        count, head_start = min(max(round(BURST_SECONDS / guess), 1), MOST_CALLS), HEAD_START_CYCLES
         with method.captured(enqueue, count) as graph:
-            while len(times) < BURSTS:
-                time.sleep(guess * (count == 1))  # or the card's power would lower its clock
+            while True:
+                time.sleep(REST * guess * (count + 1))
                 torch.cuda._sleep(head_start)
                 self.spoiler.view(torch.int32).amax()
-                if count > 1:
-                    enqueue(-1)
+                enqueue(-1)
                 self.events[0].record()
                 driver.call(cu.cuGraphLaunch, graph, cu.CUstream(method.stream()))
                 self.events[1].record()
                 was_late = self.events[0].query()
                 self.events[1].synchronize()
-                if was_late:
-                    head_start *= 2
-                else:
-                    times.append(self.events[0].elapsed_time(self.events[1]) / 1e3 / count)
-        return min(times)
+                if not was_late:
+                    return self.events[0].elapsed_time(self.events[1]) / 1e3 / count
+                head_start *= 2
 
     def race(self, problem: tirk.Problem, binaries: dict[str, Binary | None]) -> Iterator[Any]:
         """Microseconds back to back and spaced. A result unlike cuBLAS's gets no times."""
@@ -141,7 +140,7 @@ class Bench:
             # Beside a long call, the kernel in between makes no difference that would show.
             times.append(self.seconds(method.spaced(enqueue), guess) if guess < 1e-4 else times[0])
             about = driver.gpu().name, problem.dtype, problem.layout, problem.batch or 1
-            yield *about, *problem.shape, schedule, *(float(f"{each * 1e6:.3g}") for each in times)
+            yield *about, *problem.shape, schedule, *(float(f"{each * 1e6:.4g}") for each in times)
 
 
 def _binary(kernel: tuple[tirk.Problem, str]) -> Binary:

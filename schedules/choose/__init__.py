@@ -20,6 +20,7 @@ from .ranking import Ranking
 __all__ = ["Choice", "choose", "for_products", "ranked", "rejected"]
 
 _NARROW_F64 = "mma:form=mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
+_RANKED = 64
 _MMA_BLOCK_BYTES = 97 * 1024
 
 
@@ -28,7 +29,7 @@ def choose(program: Problem | Any, arch: Arch, sm_count: int | None = None) -> s
 
 
 def ranked(
-    program: Problem | Any, arch: Arch, sm_count: int | None = None, most: int = 64
+    program: Problem | Any, arch: Arch, sm_count: int | None = None, most: int = _RANKED
 ) -> list[Choice]:
     """Schedules for a Problem or a user's prim_func, best first.
 
@@ -99,7 +100,7 @@ def _for_function(func: Any, arch: Arch, sm_count: int | None, most: int) -> lis
     from ..transforms.normal import as_matmul
     from ..transforms.recognise import find_matmul
     from ..transforms.tensorizing import computing
-    from .functions import problem_like
+    from .functions import has_masked_results, problem_like
 
     mm = find_matmul(s_tir.Schedule(as_matmul(with_named_decode(func))))
     if arch.has_cp_async and decoded_side(mm) == "b" and (reason := why_no_swap(mm)):
@@ -111,6 +112,8 @@ def _for_function(func: Any, arch: Arch, sm_count: int | None, most: int) -> lis
     if not sm_count or not like or _family(like.dtype, arch) != family:
         return [family]
     if len(mm.products) == 1:
-        return [*ranked(like, arch, sm_count, most), family]
+        is_masked = has_masked_results(mm)  # stream-K would run the steps that the mask empties
+        fitted = ranked(like, arch, sm_count, max(most, _RANKED))
+        return [*[x for x in fitted if not (is_masked and "stream_k" in x.spec)][:most], family]
     spec = for_products(like, len(mm.products), arch, sm_count)
     return [Choice(spec, None, "fitted to the products' joint width"), family] if spec else [family]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from math import prod
 
+from tvm import tirx
+
 from intrinsics.archs import Arch
 
 from .. import ir
@@ -26,6 +28,16 @@ def types_like(mm: Matmul, arch: Arch) -> Problem | None:
         return Problem("matmul", types, out_dtype=str(result.dtype), layout=layout, arch=arch)
     except ValueError:
         return None
+
+
+def has_masked_results(mm: Matmul) -> bool:
+    """Whether the epilogue chooses by a result's place, and so may have no use for some sums."""
+    stores = [mm.sch.get(block).body for block in (mm.block, *mm.elementwise)]
+    made = {store.buffer for store in stores}
+    choices = ir.find(stores[1:], (tirx.Select, ir.Call))
+    tests = [choice.condition for choice in choices if isinstance(choice, tirx.Select)]
+    tests += [parts[0] for choice in choices if (parts := ir.branches(choice))]
+    return any(not ir.find(test, ir.Load, lambda load: load.source in made) for test in tests)
 
 
 def problem_like(mm: Matmul, arch: Arch) -> Problem | None:

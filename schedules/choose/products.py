@@ -27,15 +27,7 @@ def for_products(problem: Problem, products: int, arch: Arch, sm_count: int) -> 
     def is_plain(tiling: Tiling) -> bool:
         is_whole = not tiling.swap and tiling.split == 1 and not tiling.stream_k
         fits = tiling.rows <= 128 and tiling.columns in (64, 128, 256) and tiling.across == 1
-        # Multicast saves power, which counts in a long kernel but not in the model's timings.
-        shares = tiling.down == 2 or m <= tiling.rows
-        return (
-            is_whole
-            and tiling.persist
-            and fits
-            and shares
-            and tiling.columns % (16 * products) == 0
-        )
+        return is_whole and tiling.persist and fits and tiling.columns % (16 * products) == 0
 
     joint = replace(problem, shape=(m, n * products, k))
     best = Ranking(joint, arch, sm_count).best(lambda x: x.is_recipe or is_plain(x))

@@ -36,11 +36,8 @@ _OCTAVES = np.gradient(np.log2(_HEIGHTS)).clip(max=0.5) + 0.25 * (np.log2(_HEIGH
 _NEAR, _FEW_TOKENS, _WIDE_LAYER = 4, 256, 2048
 # Weights, where an octave near N has 1: an octave of tokens, any other octave, and M equal to N.
 _TOKENS, _UNUSUAL, _SQUARE = 0.3, 0.025, 1
-# A long kernel draws the least power with the first tiling, which timings in short bursts hide. So
-# once that has so many waves, another must win by the margin.
-_LONG_WAVES, _MARGIN = 3, 0.97
-# Short bursts also hide that several waves of wide tiles lose this much with no multicast.
-_WIDE_TILE, _UNSHARED = 128 * 96, 1.06
+# Once the first tiling has so many waves, another must win by a margin over the model's error.
+_LONG_WAVES = 3
 # The stored timings of wgmma all have 16-bit results. For others the model is trusted less.
 _UNTIMED_MARGIN = 0.9
 
@@ -52,9 +49,11 @@ class Model:
     name: str
     tilings: Any
     estimate: Callable[[Work, Any, int, Mapping[str, Any]], tuple[Any, dict[str, Any]]]
+    margin: float
 
 
-WGMMA, WIDE = Model("wgmma", wgmma_tilings, wgmma_cost.estimate), Model("wide", wide, wide.estimate)
+WGMMA = Model("wgmma", wgmma_tilings, wgmma_cost.estimate, margin=0.99)
+WIDE = Model("wide", wide, wide.estimate, margin=0.97)
 
 
 def model_for(problem: Problem) -> Model:
@@ -86,11 +85,8 @@ class Ranking:
         self._cycles, self._limits = model.estimate(work, every, sm_count, constants()[model.name])
         self._rules = model.tilings.exclusions(problem, work, every, sm_count)
         self.scores = np.where(reduce(np.logical_or, self._rules.values()), np.inf, self._cycles)
-        if model is WGMMA:
-            is_unshared = (every.cluster_size == 1) & (every.rows * every.columns >= _WIDE_TILE)
-            self.scores *= np.where(is_unshared & (self._ctas > sm_count), _UNSHARED, 1)
         is_long = self._ctas[..., 0] >= _LONG_WAVES * sm_count
-        margin = _UNTIMED_MARGIN if model is WGMMA and work.result_bytes != 2 else _MARGIN
+        margin = _UNTIMED_MARGIN if model is WGMMA and work.result_bytes != 2 else model.margin
         self.scores[..., 0] = self._cycles[..., 0] * np.where(is_long, margin, 1)
 
     def ranked(self, most: int) -> list[Choice]:

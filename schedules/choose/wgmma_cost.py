@@ -27,8 +27,6 @@ from .wgmma_tilings import Tiling
 
 Constants = Mapping[str, Any]
 
-# An SM's tensor cores finish this many results of a panel, 128 bytes deep, in a cycle.
-_RESULTS_PER_CYCLE = 32
 # A finished tile of more bytes can't wait in registers beside the next one's sums.
 _MOST_DEFERRED_BYTES = 64 * 1024
 # The rows of tiles in a band, as the recipe has them.
@@ -45,6 +43,7 @@ def estimate(work: Work, tiling: Tiling, sm_count: int, c: Constants) -> tuple[A
     sides = _sides(work, tiling, c)
     limits = _panel_limits(work, tiling, sides, ctas / turns / sm_count, turns / waves, c)
     panels = waves * tiling.steps(work) * tiling.panels
+    panels = panels * (1 + c["streamed_step"] * tiling.stream_k)
     store, between = _stores(work, tiling, c)
     busy = panels * overlapped(c["step_power"], *limits.values()) + (waves - 1) * between
 
@@ -56,6 +55,8 @@ def estimate(work: Work, tiling: Tiling, sm_count: int, c: Constants) -> tuple[A
         * (work.depth * c["crossing_byte"] * work.batch),
     }
     cycles = overlapped(c["dram_power"], busy, *whole.values()) + store + _fixed(work, tiling, c)
+    fetched = _lines_of_wave(tiling, sides[0], sms) * (turns > 1) / sms
+    cycles = cycles + ctas / sm_count * panels / waves * _energy(tiling, sides, fetched, c)
     return cycles, {name: panels * time for name, time in limits.items()} | whole
 
 
@@ -115,7 +116,8 @@ def _sides(work: Work, tiling: Tiling, c: Constants) -> tuple[_Side, _Side]:
     high, wide = ceil_div(m, rows), ceil_div(n, columns)
 
     def merged(readers: Count, apart: Count) -> Any:
-        in_step = (tiling.cluster_size == 1) / (1 + c["drift"] * tiling.persist)
+        is_abreast = (tiling.cluster_size == 1) & ~tiling.stream_k
+        in_step = is_abreast / (1 + c["drift"] * tiling.persist)
         return (readers > 1) * in_step / apart ** c["distance_power"]
 
     of_rows = merged(wide, np.where(tiling.row_by_row, 1, np.minimum(high, _BAND)))
@@ -135,19 +137,43 @@ def _panel_limits(
     `load` is the share of the SMs that are busy, each with so many CTAs `together`.
     """
     rows, columns = tiling.rows, tiling.columns
-    tensor = rows * columns / _RESULTS_PER_CYCLE * (1 + c["promotion"] * work.promotes)
+    tensor = rows * columns * c["result"] * (1 + c["promotion"] * work.promotes)
     tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
     tensor = tensor * (1 + c["large_cluster"] * (tiling.down * tiling.across > 4))
     served = sum(side.served(c) for side in sides) * load ** c["load_power"] * c["l2_line"]
     latency = c["latency_load"] * load + c["latency_line"] * (rows + columns) * tiling.panels
     return {
         "the tensor cores": together * tensor,
-        "shared memory": together * (rows + columns * rows / WGMMA_ROWS) * c["read_line"],
+        "shared memory": together * _lines_read(tiling) * c["read_line"],
         "L2": together * served,
         "TMA": together * sum(side.fetching(load, c) for side in sides),
         "latency": latency / ((tiling.stages - 1) * tiling.panels),
         "each step's fixed cost": c["step"] / tiling.panels,
     }
+
+
+def _energy(tiling: Tiling, sides: Sequence[_Side], fetched: Count, c: Constants) -> Any:
+    """The cycles that a CTA's panel costs by lowering the clock, as all traffic on the GPU does.
+
+    `fetched` is its share of the lines that its wave has to read from DRAM again.
+    """
+    return (
+        sum(side.served(c) for side in sides) * c["served_energy"]
+        + sum(side.size / side.tiles / side.sharers for side in sides) * c["sent_energy"]
+        + _lines_read(tiling) * c["read_energy"]
+        + fetched * c["fetched_energy"]
+    )
+
+
+def _lines_of_wave(tiling: Tiling, of_rows: _Side, sms: Count) -> Count:
+    """The different lines that one wave of a band reads, for a panel."""
+    high = np.minimum(_BAND, ceil_div(of_rows.tiles, tiling.down)) * tiling.down
+    return high * tiling.rows + sms / high * tiling.columns
+
+
+def _lines_read(tiling: Tiling) -> Count:
+    """From shared memory, for a panel. Each 64 rows read all of the columns' operand."""
+    return tiling.rows + tiling.columns * tiling.rows / WGMMA_ROWS
 
 
 def _fixed(work: Work, tiling: Tiling, c: Constants) -> Any:

@@ -1,4 +1,5 @@
 import math
+import re
 from statistics import geometric_mean
 
 import numpy as np
@@ -50,9 +51,25 @@ def test_a_large_gated_layer_keeps_its_multicast_and_starts_early():
     assert chosen.cluster == (2, 1) and chosen.overlap
 
 
-@pytest.mark.parametrize("shape", [(4224, 2560, 7168), (2560, 5760, 3584), (5888, 11776, 6272)])
-def test_several_waves_of_wide_tiles_are_multicast(shape):
-    assert knobs(shape).cluster != (1, 1)
+@pytest.mark.parametrize(
+    ("n", "k", "overlapped"),
+    [(4096, 1024, {"1x1", "2x1", "1x2"}), (4096, 4096, {"1x2"}), (12288, 4096, {"2x1", "1x2"})],
+)
+def test_a_deep_persistent_kernel_does_not_start_early_if_that_parts_its_readers(n, k, overlapped):
+    losers = rejected(tirk.Problem(shape=(4096, n, k)), SM_90A, 132)
+    some = [resolve(x.spec).knobs for x in losers if re.search("192x128x64.*cluster=", x.spec)]
+    assert {"{}x{}".format(*x.cluster) for x in some if x.persist and x.overlap} == overlapped
+
+
+@pytest.mark.parametrize("most", [1, 64])
+def test_masked_results_get_no_stream_k_which_would_compute_them_all(most):
+    shape = (4352, 4096, 16384)
+    plain, causal = (
+        [choice.spec for choice in ranked(program(shape), SM_90A, 132, most)]
+        for program in (gallery.plain, gallery.causal)
+    )
+    assert any("stream_k" in spec for spec in plain)
+    assert len(causal) > 1 and not any("stream_k" in spec for spec in causal)
 
 
 def test_a_result_whose_rows_are_odd_is_stored_from_swapped_tiles():
@@ -167,6 +184,15 @@ def test_the_stored_constants_rank_the_stored_timings_well():
         judged = fit_costs.Table(model, own).judged(ranking.constants()[model.name])
         for ratios in judged.values():
             assert geometric_mean(to_best for to_best, _ in ratios) > 0.95
+
+
+def test_the_model_ranks_long_kernels_best_with_their_energy():
+    races = [race for race in fit_costs.races() if str(race.problem.dtype) == "bf16"]
+    long = fit_costs.Table(ranking.WGMMA, [race for race in races if race.baseline > 100])
+    stored = ranking.constants()["wgmma"]
+    free = stored | {name: 0 for name in stored if name.endswith("_energy")}
+    to_best = [geometric_mean(x for x, _ in long.judged(c)["bf16"]) for c in (stored, free)]
+    assert to_best[0] > 0.995 > to_best[1]
 
 
 @pytest.mark.lengthy
