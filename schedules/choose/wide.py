@@ -37,7 +37,9 @@ _BY_TMA, _BY_THREADS = "copy=tma,specialize=on", "copy=cp.async,raster=8"
 _KERNELS = (
     _Kernel("mma", (128, 128, 32), f"warps=2x4,stages=3,{_BY_TMA}", 1, 1),
     _Kernel("mma", (128, 64, 16), f"warps=4x2,stages=6,{_BY_TMA}", 1),
+    _Kernel("mma", (80, 128, 32), f"warps=1x8,stages=4,{_BY_TMA}", 1, 1),
     _Kernel("mma", (64, 128, 16), f"warps=2x4,stages=6,{_BY_TMA}", 1),
+    _Kernel("mma", (48, 128, 32), f"warps=1x8,stages=4,{_BY_TMA}", 1),
     _Kernel("mma", (32, 128, 16), f"warps=1x4,stages=8,{_BY_TMA}", 1),
     _Kernel("mma", (32, 64, 32), f"warps=2x2,stages=6,{_BY_TMA}", 1),
     _Kernel("mma", (64, 64, 16), "stages=4", 2),

@@ -159,6 +159,16 @@ def test_small_products_of_wide_types_get_small_tiles(dtype, tile):
     assert tile in choose(tirk.Problem(shape=512, dtype=dtype), SM_90A, 132)
 
 
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("m", "rows"), [(35, 48), (65, 80), (96, 48)])
+def test_a_thin_fp64_product_gets_a_tile_that_its_rows_fill(m, rows, backend):
+    spec = choose(tirk.Problem(shape=(m, 3712, 4992), dtype="fp64"), SM_90A, 132)
+    assert resolve(spec).knobs.tile[0] == rows
+    kernel = tirk.build(tirk.Problem(shape=(m, 132, 136), dtype="fp64"), spec, arch="sm_90a")
+    assert not kernel.resources.spill_bytes
+    tirk.check(kernel, backend=backend)
+
+
 def test_three_consumers_get_only_the_stages_that_fit_beside_a_wide_result():
     problem = tirk.Problem(shape=3072, out_dtype="fp32")
     spec = next(x.spec for x in ranked(problem, SM_90A, 132) if "tile=192x192" in x.spec)
