@@ -29,15 +29,17 @@ COARSE = {heading: (key, "{:.2f}") for heading, (key, _) in RATIOS.items()}
 RATES = {"TOP/s": ("tflops", "{:,.0f}"), "the baseline's": ("baseline_tflops", "{:,.0f}")}
 MS, US = {"ms": ("milliseconds", "{:.4g}")}, {"µs": ("microseconds", "{:,.1f}")}
 BASELINE, ERROR = {"baseline": ("baseline", "{}")}, {"error": ("relative_error", "{:.1e}")}
+SUMMARY = {
+    "geometric mean": ("mean", "{:.2f}"),
+    "least": ("least", "{:.2f}"),
+    "mean, spaced": ("mean_spaced", "{:.2f}"),
+    "least, spaced": ("least_spaced", "{:.2f}"),
+}
 # For each table: heading -> a line's key, and its format.
 COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     "dtypes": RATES | {heading: (key, "{:.4g}") for heading, (key, _) in RATIOS.items()} | ERROR,
-    "drawn": {
-        "geometric mean": ("mean", "{:.2f}"),
-        "least": ("least", "{:.2f}"),
-        "mean, spaced": ("mean_spaced", "{:.2f}"),
-        "least, spaced": ("least_spaced", "{:.2f}"),
-    },
+    "drawn": SUMMARY,
+    "drawn-wide": SUMMARY,
     "shapes": MS | RATIOS,
     "ladder": MS
     | {"TFLOP/s": ("tflops", "{:.1f}")}
@@ -68,7 +70,8 @@ def recorded(name: str, output: Run, commit: str, command: str) -> Run:
     """Only what the table shows is kept. Of drawn shapes, that is each kind's summary."""
     if not output["ok"]:
         raise ValueError("a line of this run failed, so it can't be a table of figures")
-    lines = output["summary"] if name == "drawn" else output.get("lines") or output["rungs"]
+    is_drawn = COLUMNS[name] is SUMMARY
+    lines = output["summary"] if is_drawn else output.get("lines") or output["rungs"]
     card = (output.get("machine") or lines[0]["machine"]).partition(" (")[0]
     keys = ["name", *(key for key, _ in COLUMNS[name].values())]
     kept = [{key: short(line[key]) for key in keys if line.get(key) is not None} for line in lines]
