@@ -167,15 +167,26 @@ class _Team:
                 ray.kill(actor)
 
 
+def _free(wants_gpus: bool) -> tuple[int, int]:
+    """The cores and GPUs to use. Those of a run that has just ended take a moment to come free."""
+    needs_gpu = wants_gpus and ray.cluster_resources().get("GPU")
+    deadline = time.monotonic() + _CONNECTING_SECONDS
+    while True:
+        free = ray.available_resources()
+        cores, gpus = int(free.get("CPU", 0)), int(free.get("GPU", 0)) * wants_gpus
+        if cores and (gpus or not needs_gpu):
+            return cores, gpus
+        if time.monotonic() >= deadline:
+            raise ValueError("the Ray cluster has no free CPU or no free GPU; try again later")
+        time.sleep(_POLL_SECONDS)
+
+
 class Cluster:
     """`gpu` is the commonest card and its architecture, or None if no GPU is to be used."""
 
     def __init__(self, stack: ExitStack, wants_gpus: bool) -> None:
         self._stack = stack
-        free = ray.available_resources()
-        self._cores, gpus = int(free.get("CPU", 0)), int(free.get("GPU", 0)) * wants_gpus
-        if not self._cores or (wants_gpus and not gpus and ray.cluster_resources().get("GPU")):
-            raise ValueError("the Ray cluster has no free CPU or no free GPU; try again later")
+        self._cores, gpus = _free(wants_gpus)
         self._meters = stack.enter_context(closing(_Team(gpus, _gpu, num_cpus=0, num_gpus=1)))
         self._meters.keep_commonest()
         self.gpu: tuple[Any, str] | None = self._meters.answer

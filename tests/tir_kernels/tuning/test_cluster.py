@@ -90,6 +90,20 @@ def test_each_gpu_measures_one_at_a_time_and_the_run_outlives_one(address, tmp_p
             Run(fakes.space(["kills-keeper 1"]), pool, store, Limits()).explore()
 
 
+def test_a_run_waits_a_moment_for_what_the_last_one_held(ray, monkeypatch):
+    from tir_kernels.tuning import cluster
+
+    whole = {"CPU": 1.0, "GPU": 2.0}
+    reports = iter([{}, {"CPU": 1.0}, whole, {"GPU": 2.0}])
+    monkeypatch.setattr(ray, "cluster_resources", lambda: whole)
+    monkeypatch.setattr(ray, "available_resources", lambda: next(reports))
+    assert cluster._free(wants_gpus=True) == (1, 2)
+
+    monkeypatch.setattr(cluster, "_CONNECTING_SECONDS", 0)
+    with pytest.raises(ValueError, match="no free CPU or no free GPU"):
+        cluster._free(wants_gpus=True)
+
+
 def test_an_address_with_no_cluster_is_named_at_once(ray):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
