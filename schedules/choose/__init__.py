@@ -112,8 +112,10 @@ def _for_function(func: Any, arch: Arch, sm_count: int | None, most: int) -> lis
     if not sm_count or not like or _family(like.dtype, arch) != family:
         return [family]
     if len(mm.products) == 1:
-        is_masked = has_masked_results(mm)  # stream-K would run the steps that the mask empties
+        if not has_masked_results(mm):
+            return [*ranked(like, arch, sm_count, most), family]
+        # Stream-K would run the steps that the mask empties.
         fitted = ranked(like, arch, sm_count, max(most, _RANKED))
-        return [*[x for x in fitted if not (is_masked and "stream_k" in x.spec)][:most], family]
+        return [*[x for x in fitted if "stream_k" not in x.spec][:most], family]
     spec = for_products(like, len(mm.products), arch, sm_count)
     return [Choice(spec, None, "fitted to the products' joint width"), family] if spec else [family]

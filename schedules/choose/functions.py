@@ -34,9 +34,8 @@ def has_masked_results(mm: Matmul) -> bool:
     """Whether the epilogue chooses by a result's place, and so may have no use for some sums."""
     stores = [mm.sch.get(block).body for block in (mm.block, *mm.elementwise)]
     made = {store.buffer for store in stores}
-    choices = ir.find(stores[1:], (tirx.Select, ir.Call))
-    tests = [choice.condition for choice in choices if isinstance(choice, tirx.Select)]
-    tests += [parts[0] for choice in choices if (parts := ir.branches(choice))]
+    nodes = ir.find(stores[1:], (tirx.Select, ir.Call))
+    tests = [parts[0] for node in nodes if (parts := ir.choice_parts(node))]
     return any(not ir.find(test, ir.Load, lambda load: load.source in made) for test in tests)
 
 

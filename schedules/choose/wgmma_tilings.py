@@ -34,9 +34,9 @@ _STAGGERED_COLUMNS, _STAGGERED_STEPS = 104, 72
 # CTAs for each SM that it can use, only some fit there, and it runs up to a quarter slower.
 # Past one wave, only one shape was timed.
 _UNEVEN_WAVES = ((0.505, 0.8), (1.01, 1.5))
-# It also deals clusters to the GPCs in another order, which parts those that read the same rows.
-# From this depth in bytes a persistent kernel loses more than it gains; with multicast, to this N.
-_PLACED_DEPTH, _PLACED_N = 4096, 8192
+# An early start also puts CTAs that read the same rows on different GPCs. A persistent kernel loses
+# more by that than it gains from this many bytes of K on; with a 2 x 1 cluster, only up to this N.
+_SCATTERED_DEPTH, _SCATTERED_N = 4096, 8192
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,9 @@ class Tiling:
         """It is judged for a few tokens, so that the tiling stays one kernel for every M."""
         waves = self.ctas(replace(work, m=1)) / usable_sms(sm_count, self.cluster_size)
         is_uneven = np.any([(low <= waves) & (waves < high) for low, high in _UNEVEN_WAVES], axis=0)
-        is_placed = (self.across == 1) & (work.depth >= _PLACED_DEPTH)
-        is_placed = is_placed & ((self.down == 1) | (work.n <= _PLACED_N))
-        return np.logical_not(np.where(self.persist, is_placed, is_uneven))
+        is_scattered = (self.across == 1) & (work.depth >= _SCATTERED_DEPTH)
+        is_scattered = is_scattered & ((self.down == 1) | (work.n <= _SCATTERED_N))
+        return np.logical_not(np.where(self.persist, is_scattered, is_uneven))
 
     def staggers(self, work: Work) -> bool:
         """It hides part of one store and slightly slows each step, so few wide steps gain."""

@@ -172,9 +172,7 @@ def evaluated(expr: Expr, values: Mapping[Var, Any]) -> Any:
         return evaluated(expr.value, values)
     if is_opaque(expr):
         return evaluated(expr.args[0], values)
-    if isinstance(expr, tirx.Select):
-        function, operands = np.where, [expr.condition, expr.true_value, expr.false_value]
-    elif parts := ir.branches(expr):
+    if parts := ir.choice_parts(expr):
         function, operands = np.where, parts
     elif isinstance(expr, tirx.Not):
         function, operands = np.logical_not, [expr.a]  # type: ignore[assignment]

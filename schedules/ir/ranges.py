@@ -116,9 +116,7 @@ class Ranges:
             return None if "float" in str(expr.value.ty.dtype) else self.of(expr.value)
         if isinstance(expr, tirx.BitwiseNot):
             return Range(~self.of(expr.a).high, ~self.of(expr.a).low)
-        if isinstance(expr, tirx.Select):
-            return _spanning(*self.of(expr.true_value), *self.of(expr.false_value))
-        if parts := ir.branches(expr):
+        if parts := ir.choice_parts(expr):
             return _spanning(*self.of(parts[1]), *self.of(parts[2]))
         if hasattr(expr, "b"):
             return _of_binary(type(expr), self.of(expr.a), self.of(expr.b))

@@ -269,6 +269,13 @@ def branches(value: Expr) -> list[Expr] | None:
     return list(value.args) if is_choice else None
 
 
+def choice_parts(value: Expr) -> list[Expr] | None:
+    """The condition and the two values of a `Select` or of an `if_then_else`."""
+    if isinstance(value, tirx.Select):
+        return [value.condition, value.true_value, value.false_value]
+    return branches(value)
+
+
 def chosen(store: Stmt) -> tuple[Expr, Expr] | None:
     """The condition and the value, of a store that otherwise leaves its element as it was."""
     parts = branches(store.value)

@@ -136,9 +136,7 @@ def kept_in_range(func: tirx.PrimFunc, value: Expr, extents: dict[Var, Expr]) ->
 
 def as_choices(value: Expr) -> Expr:
     """A mask is recognised in either spelling, and with the zero on either side."""
-    if isinstance(value, tirx.Select):
-        parts = [value.condition, value.true_value, value.false_value]
-    elif not (parts := ir.branches(value) or []):
+    if not (parts := ir.choice_parts(value)):
         return value
     test, one, other = parts
     if ir.is_zero(one) and not ir.is_zero(other):

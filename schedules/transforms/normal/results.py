@@ -202,15 +202,14 @@ class Results:
                 return node.source[tuple(tidy(mutator.mutate(index)) for index in node.indices)]
             if isinstance(node, tirx.Var):
                 return moved(node)
-            is_select = isinstance(node, tirx.Select)
-            parts = [node.condition, node.true_value, node.false_value] if is_select else None
-            if not (parts := parts or ir.branches(node)):
+            if not (parts := ir.choice_parts(node)):
                 return mutator.default_mutate(node)
             test, sides = mutator.mutate(parts[0]), []
             for side, holds in zip(parts[1:], (test, negated(test)), strict=True):
                 path.append(holds)
                 sides.append(mutator.mutate(side))
                 path.pop()
+            is_select = isinstance(node, tirx.Select)
             return (tirx.Select if is_select else tirx.if_then_else)(test, *sides)
 
         path = list(valid)
