@@ -17,10 +17,10 @@ from ..cost import NARROW, ROW_BYTES, SUM_BYTES, WGMMA_ROWS, Count, Work, ceil_d
 from ..problem import Problem
 
 _WIDTHS = {
-    64: (*range(8, 128, 8), 128, 160, 192),
-    128: (*range(8, 128, 8), *range(128, 257, 16)),
-    192: (64, 80, 96, 104, *range(112, 193, 16)),
-    256: (112, 128, 144, 160, 176, 192),
+    64: (*range(8, 128, 8), *range(128, 257, 16)),
+    128: range(8, 257, 8),
+    192: (64, 80, *range(96, 193, 8)),
+    256: range(96, 193, 8),
 }
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _PARTS_IN_CLUSTER, _PARTS_IN_WORKSPACE = (2, 3, 4, 8), (4, 8, 16, 32, 64, 128)
