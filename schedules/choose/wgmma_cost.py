@@ -41,7 +41,7 @@ def estimate(work: Work, tiling: Tiling, sm_count: int, c: Constants) -> tuple[A
     turns = np.where(tiling.stream_k, np.maximum(ctas / sms, 1), ceil_div(ctas, sms))
     waves = np.where(tiling.stream_k, turns, ceil_div(ctas, sms * tiling.per_sm))
     sides = _sides(work, tiling, c)
-    limits = _panel_limits(work, tiling, sides, ctas / turns / sm_count, turns / waves, c)
+    limits = _panel_limits(work, tiling, sides, ctas / turns / sm_count, turns, waves, c)
     panels = waves * tiling.steps(work) * tiling.panels
     panels = panels * (1 + c["streamed_step"] * tiling.stream_k)
     store, between = _stores(work, tiling, c)
@@ -82,12 +82,14 @@ class _Side:
     def tiles(self) -> Count:
         return ceil_div(self.size, self.lines)
 
-    def fetching(self, load: Count, c: Constants) -> Any:
+    def fetching(self, load: Count, turns: Count, c: Constants) -> Any:
         """TMA's cycles for a panel. It is slow to fill in the rows past the array's edge."""
         own = np.minimum(self.lines, self.size) * self._share(c, "tma") * c["tma_line"]
-        missing = -self.size % self.lines * c["missing_line"] * load / self.tiles
-        # A CTA that only fills up its cluster has no other rows, and its peers wait for it.
-        missing = missing + c["idle_line"] * self.lines * (self.tiles % self.in_line > 0)
+        gap = -self.size % self.lines
+        missing = gap * c["missing_line"] * load / self.tiles
+        # One wave waits for the CTA that lacks most rows. One that fills up a cluster lacks all.
+        most = np.where(self.tiles % self.in_line > 0, self.lines, gap)
+        missing = missing + most * c["edge_line"] / turns
         return own + missing / self.sharers + c["shared_line"] * self.lines * (self.sharers > 1)
 
     def served(self, c: Constants) -> Any:
@@ -130,13 +132,19 @@ def _sides(work: Work, tiling: Tiling, c: Constants) -> tuple[_Side, _Side]:
 
 
 def _panel_limits(
-    work: Work, tiling: Tiling, sides: Sequence[_Side], load: Count, together: Count, c: Constants
+    work: Work,
+    tiling: Tiling,
+    sides: Sequence[_Side],
+    load: Count,
+    turns: Count,
+    waves: Count,
+    c: Constants,
 ) -> dict[str, Any]:
     """The cycles that each part of the GPU needs for 128 bytes of K.
 
-    `load` is the share of the SMs that are busy, each with so many CTAs `together`.
+    `load` is the share of the SMs that are busy, each with `turns` CTAs in so many `waves`.
     """
-    rows, columns = tiling.rows, tiling.columns
+    rows, columns, together = tiling.rows, tiling.columns, turns / waves
     tensor = rows * columns * c["result"] * (1 + c["promotion"] * work.promotes)
     tensor = tensor + c["lone_promotion"] * work.promotes * (rows == WGMMA_ROWS) / tiling.panels
     tensor = tensor * (1 + c["large_cluster"] * (tiling.down * tiling.across > 4))
@@ -146,7 +154,7 @@ def _panel_limits(
         "the tensor cores": together * tensor,
         "shared memory": together * _lines_read(tiling) * c["read_line"],
         "L2": together * served,
-        "TMA": together * sum(side.fetching(load, c) for side in sides),
+        "TMA": together * sum(side.fetching(load, turns, c) for side in sides),
         "latency": latency / ((tiling.stages - 1) * tiling.panels),
         "each step's fixed cost": c["step"] / tiling.panels,
     }
