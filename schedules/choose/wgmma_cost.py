@@ -211,6 +211,8 @@ def _stores(work: Work, tiling: Tiling, c: Constants) -> tuple[Any, Any]:
     # elements lie closer together in a swapped tile.
     is_scattered = tiling.swap != is_ragged
     slowdown = 1 + by_threads * (c["by_threads"] + c["turned"] * is_scattered)
+    # Such a tile's rows of 16-bit results begin or end inside a sector.
+    slowdown = slowdown * (1 + c["half_sector"] * (~tiling.swap & (tiling.columns % 16 > 0)))
     store = size * c["stored_byte"] * slowdown
     store = store + np.where(by_threads, c["thread_store"], c["piece"] * tiling.pieces)
     defers = tiling.persist & (size <= _MOST_DEFERRED_BYTES) & ~by_threads

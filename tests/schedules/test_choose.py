@@ -63,7 +63,7 @@ def test_a_deep_persistent_kernel_does_not_start_early_if_that_parts_its_readers
 
 @pytest.mark.parametrize("most", [1, 64])
 def test_masked_results_get_no_stream_k_which_would_compute_them_all(most):
-    shape = (4352, 4096, 16384)
+    shape = (4608, 4096, 16384)
     plain, causal = (
         [choice.spec for choice in ranked(program(shape), SM_90A, 132, most)]
         for program in (gallery.plain, gallery.causal)

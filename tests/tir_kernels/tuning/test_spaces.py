@@ -54,7 +54,7 @@ def test_the_usual_space_starts_from_the_ranking_of_choose():
 
 @pytest.mark.parametrize(
     ("dtype", "shape"),
-    [("fp16", (193, 4312, 4744)), ("fp32", (640, 896, 3328)), ("fp64", (2, 9728, 10752))],
+    [("fp16", (167, 3184, 7744)), ("fp32", (640, 896, 3328)), ("fp64", (2, 9728, 10752))],
 )
 def test_the_usual_space_only_sums_along_k_as_one_of_its_leads_does(dtype, shape):
     """These leads differ in so many knobs that their product is past the limit of a space."""
