@@ -72,6 +72,16 @@ def test_masked_results_get_no_stream_k_which_would_compute_them_all(most):
     assert len(causal) > 1 and not any("stream_k" in spec for spec in causal)
 
 
+@pytest.mark.lengthy
+@pytest.mark.parametrize("tile", ["128x152", "256x168"])
+def test_a_wide_tile_may_have_any_multiple_of_eight_columns(tile, backend):
+    losers = rejected(tirk.Problem(shape=(1536, 1672, 2048)), SM_90A, 132)
+    spec = next(choice.spec for choice in losers if f"tile={tile}x" in choice.spec)
+    kernel = tirk.build(tirk.Problem(shape=(264, 312, 72)), spec, arch="sm_90a")
+    assert not kernel.resources.spill_bytes
+    tirk.check(kernel, backend=backend)
+
+
 def test_a_result_whose_rows_are_odd_is_stored_from_swapped_tiles():
     assert knobs((4095, 4097, 4099)).swap
 
