@@ -40,6 +40,7 @@ COLUMNS: dict[str, dict[str, tuple[str, str]]] = {
     "dtypes": RATES | {heading: (key, "{:.4g}") for heading, (key, _) in RATIOS.items()} | ERROR,
     "drawn": SUMMARY,
     "drawn-wide": SUMMARY,
+    "drawn-many": SUMMARY,
     "shapes": MS | RATIOS,
     "ladder": MS
     | {"TFLOP/s": ("tflops", "{:.1f}")}

@@ -87,9 +87,10 @@ class _Side:
         own = np.minimum(self.lines, self.size) * self._share(c, "tma") * c["tma_line"]
         gap = -self.size % self.lines
         missing = gap * c["missing_line"] * load / self.tiles
-        # One wave waits for the CTA that lacks most rows. One that fills up a cluster lacks all.
-        most = np.where(self.tiles % self.in_line > 0, self.lines, gap)
-        missing = missing + most * c["edge_line"] / turns
+        # The last wave waits for the CTA with most missing rows. In a CTA that only fills up its
+        # cluster, every row is missing.
+        most_missing = np.where(self.tiles % self.in_line > 0, self.lines, gap)
+        missing = missing + most_missing * c["edge_line"] / turns
         return own + missing / self.sharers + c["shared_line"] * self.lines * (self.sharers > 1)
 
     def served(self, c: Constants) -> Any:
@@ -211,7 +212,7 @@ def _stores(work: Work, tiling: Tiling, c: Constants) -> tuple[Any, Any]:
     # elements lie closer together in a swapped tile.
     is_scattered = tiling.swap != is_ragged
     slowdown = 1 + by_threads * (c["by_threads"] + c["turned"] * is_scattered)
-    # Such a tile's rows of 16-bit results begin or end inside a sector.
+    # With a width of 8, 24, 40 and so on, a row of 16-bit results splits a 32-byte sector.
     slowdown = slowdown * (1 + c["half_sector"] * (~tiling.swap & (tiling.columns % 16 > 0)))
     store = size * c["stored_byte"] * slowdown
     store = store + np.where(by_threads, c["thread_store"], c["piece"] * tiling.pieces)
